@@ -1,0 +1,46 @@
+"""The `depthlaw` command."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from depthlaw import __version__
+from depthlaw.errors import DepthlawError
+from depthlaw.terminal import printable
+
+app = typer.Typer(
+    help="How deep should a convolution stack be for an n x n image?",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"depthlaw {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="depthlaw")
+    except DepthlawError as error:
+        sys.exit(f"error: {printable(error)}")
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        sys.exit(printable(f"error: {where}{error.strerror or error}. Check the path and its permissions."))
+    except MemoryError:
+        sys.exit("error: out of memory. Close other programs, or ask for less: fewer --jobs or smaller data.")

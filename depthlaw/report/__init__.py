@@ -1,0 +1,1 @@
+"""Shows results: in the terminal, as figures, as a page and as data."""

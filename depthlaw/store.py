@@ -1,0 +1,256 @@
+"""A study's folder: `study.json`, a file for each run, and the derived `depth_law.json`."""
+
+import base64
+import json
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+import numpy as np
+from filelock import FileLock, Timeout
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from depthlaw.config import Block, RunKey, Settings
+from depthlaw.errors import DepthlawError
+from depthlaw.files import PARTIAL, write_atomically
+from depthlaw.stack import Stack
+
+FORMAT = 1
+MANIFEST = "study.json"
+SUMMARY = "depth_law.json"
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class DataInfo(Record):
+    """What the data was. Its identity is the hash in the settings, not this name."""
+
+    name: str
+    builtin: bool
+    """Whether `--data NAME` finds it."""
+    images: int
+    shape: tuple[int, int, int]
+    """Height, width and channels."""
+    classes: tuple[str, ...]
+
+
+class Manifest(Record):
+    format: int = FORMAT
+    settings: Settings
+    data: DataInfo
+    planned: tuple[Block, ...] = ()
+    """What sweeps have asked for, so that a partial study shows as one."""
+
+    def stack(self, grid: int, depth: int) -> Stack:
+        return Stack.of(self.settings, grid, depth, self.data.shape[2], len(self.data.classes))
+
+
+class Hashes(Record):
+    """SHA-256 of what went into a run and what came out."""
+
+    data: str
+    """The scaled images at this grid, and their labels."""
+    initial: str
+    order: str
+    """The first epoch's order of images."""
+    weights: str | None
+
+
+class Run(Record):
+    format: int = FORMAT
+    grid: int = Field(ge=1)
+    depth: int = Field(ge=1)
+    seed: int
+    status: Literal["ok", "diverged"]
+    acc: float | None
+    """On the held-out images."""
+    train_acc: float | None
+    test_acc: float | None = None
+    """On the official test set, with `split: official`."""
+    loss: tuple[float | None, ...]
+    """The mean over each epoch; null in the epoch where it was not finite."""
+    hashes: Hashes
+    settings: Settings
+    engine: str
+    hardware: str
+    versions: dict[str, str]
+    seconds: float
+    finished: AwareDatetime
+    correct: str | None
+    """Which held-out images it got right: see `pack_bits`."""
+
+    @property
+    def key(self) -> RunKey:
+        return RunKey(self.grid, self.depth, self.seed)
+
+    def correct_bits(self) -> np.ndarray:
+        """One bit for each held-out image, as `np.packbits` gives them."""
+        return np.frombuffer(zlib.decompress(base64.b64decode(self.correct or "")), np.uint8)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        results = (self.acc, self.train_acc, self.correct, self.hashes.weights)
+        if any((result is None) != (self.status == "diverged") for result in results):
+            raise ValueError(f"its results do not fit the status {self.status}")
+        if self.status == "ok":
+            try:
+                bits = self.correct_bits()
+            except zlib.error:
+                raise ValueError("its list of correct images is corrupt") from None
+            images = self.settings.n_test
+            if len(bits) != -(-images // 8) or int(np.bitwise_count(bits).sum()) / images != self.acc:
+                raise ValueError("its accuracy does not match its list of correct images")
+        return self
+
+
+def pack_bits(correct: np.ndarray) -> str:
+    """Booleans as base64 of zlib of bits, the first image in the first byte's high bit."""
+    return base64.b64encode(zlib.compress(np.packbits(correct).tobytes(), 9)).decode()
+
+
+class DamagedFileError(DepthlawError):
+    def __init__(self, path: Path, reason: str) -> None:
+        super().__init__(f"{path} is damaged: {reason}. Restore it from a copy, or delete it and sweep again.")
+        self.reason = reason
+
+
+@dataclass
+class Study:
+    folder: Path
+    manifest: Manifest
+    runs: dict[RunKey, Run] = field(default_factory=dict)
+    damaged: dict[Path, str] = field(default_factory=dict)
+    """Run files that were left out, and why."""
+
+    @property
+    def settings(self) -> Settings:
+        return self.manifest.settings
+
+    def missing(self) -> list[RunKey]:
+        """Runs that a sweep asked for and that are not here."""
+        return sorted({key for block in self.manifest.planned for key in block.runs()} - self.runs.keys())
+
+    def arms(self) -> dict[tuple[int, int], list[Run]]:
+        """The runs of each (grid, depth), all in ascending order."""
+        arms = defaultdict(list)
+        for key in sorted(self.runs):
+            arms[key.grid, key.depth].append(self.runs[key])
+        return dict(arms)
+
+    def summary(self) -> dict[str, dict[str, Any]]:
+        """The content of `depth_law.json`."""
+        summary = {}
+        for (grid, depth), runs in self.arms().items():
+            stack = self.manifest.stack(grid, depth)
+            accuracies = [run.acc for run in runs if run.acc is not None]
+            summary[f"{grid}/{depth}"] = {
+                "acc": float(np.mean(accuracies)) if accuracies else None,
+                "sd": float(np.std(accuracies)) if accuracies else None,
+                "K": stack.script_values,
+                "macs": stack.macs,
+                "reach": stack.reach,
+                "chan": stack.channels,
+                "head": stack.head_values,
+                "values": stack.values,
+                "runs": [
+                    {"seed": run.seed, "status": run.status, "acc": run.acc, "weights": run.hashes.weights}
+                    for run in runs
+                ],
+            }
+        return summary
+
+    def plan(self, block: Block) -> None:
+        """Record that these runs are wanted."""
+        wanted = set(block.runs())
+        kept = [old for old in self.manifest.planned if not wanted.issuperset(old.runs())]
+        covered = any(wanted.issubset(old.runs()) for old in kept)
+        self.manifest = self.manifest.model_copy(update={"planned": tuple(kept if covered else [*kept, block])})
+        write_atomically(self.folder / MANIFEST, self.manifest.model_dump_json(indent=2) + "\n")
+
+    def add(self, run: Run) -> None:
+        path = run_path(self.folder, run.key)
+        write_atomically(path, run.model_dump_json() + "\n")
+        self.runs[run.key] = run
+        self.damaged.pop(path, None)
+
+    def write_summary(self) -> None:
+        write_atomically(self.folder / SUMMARY, json.dumps(self.summary(), indent=2, allow_nan=False) + "\n")
+
+
+def run_path(folder: Path, key: RunKey) -> Path:
+    return folder / "runs" / f"g{key.grid}-d{key.depth}-s{key.seed}.json"
+
+
+Stored = TypeVar("Stored", Manifest, Run)
+
+
+def _read(model: type[Stored], path: Path) -> Stored:
+    try:
+        content = json.loads(path.read_bytes())
+        version = content.get("format") if isinstance(content, dict) else None
+        if isinstance(version, int) and version > FORMAT:
+            raise DepthlawError(f"{path} has format {version}; this depthlaw reads up to {FORMAT}. Upgrade depthlaw.")
+        return model.model_validate(content)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        reason = " ".join([*map(str, problem["loc"]), problem["msg"].removeprefix("Value error, ")])
+        raise DamagedFileError(path, reason) from error
+    except (ValueError, RecursionError) as error:
+        raise DamagedFileError(path, "it is not whole JSON") from error
+    except OSError as error:
+        raise DamagedFileError(path, str(error.strerror)) from error
+
+
+def read_manifest(folder: Path) -> Manifest:
+    return _read(Manifest, folder / MANIFEST)
+
+
+def open_study(folder: str | Path) -> Study:
+    """Read a study. Damaged run files are listed in `damaged` and left out."""
+    folder = Path(folder)
+    if not (folder / MANIFEST).is_file():
+        raise DepthlawError(f"{folder} is not a study: it has no {MANIFEST}. Give a folder that a sweep wrote.")
+    study = Study(folder, read_manifest(folder))
+    for path in sorted(folder.glob("runs/[!.]*.json")):
+        try:
+            run = _read(Run, path)
+            if run.settings != study.settings:
+                raise DamagedFileError(path, f"it has another {', '.join(run.settings.differences(study.settings))}")
+            if path.name != run_path(folder, run.key).name:
+                raise DamagedFileError(path, f"it holds the run {run_path(folder, run.key).name}")
+            study.runs[run.key] = run
+        except DamagedFileError as error:
+            study.damaged[path] = error.reason
+    return study
+
+
+def find_folders(root: Path, marker: str = MANIFEST) -> list[Path]:
+    """Folders that hold the file `marker`: `root` itself, or else those up to three levels below it."""
+    if (root / marker).is_file():
+        return [root]
+    return sorted(path.parent for depth in (1, 2, 3) for path in root.glob("*/" * depth + marker))
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Be the folder's only writer. The operating system releases the lock if the process is killed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock", timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise DepthlawError(
+            f"another depthlaw is writing to {folder}. Wait for it to end, or choose another --out."
+        ) from None
+    try:
+        for partial in [*folder.glob(PARTIAL), *folder.glob(f"runs/{PARTIAL}")]:
+            partial.unlink()
+        yield
+    finally:
+        lock.release()
