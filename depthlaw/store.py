@@ -22,6 +22,8 @@ from depthlaw.stack import Stack
 FORMAT = 1
 MANIFEST = "study.json"
 SUMMARY = "depth_law.json"
+RESNET = "resnet.json"
+"""Marks the folder of a ResNet, which is not a study."""
 
 
 class Record(BaseModel):
@@ -175,9 +177,10 @@ class Study:
 
     def add(self, run: Run) -> None:
         path = run_path(self.folder, run.key)
+        if self.damaged.pop(path, None):
+            path.replace(path.with_suffix(".damaged"))
         write_atomically(path, run.model_dump_json() + "\n")
         self.runs[run.key] = run
-        self.damaged.pop(path, None)
 
     def write_summary(self) -> None:
         write_atomically(self.folder / SUMMARY, json.dumps(self.summary(), indent=2, allow_nan=False) + "\n")
@@ -216,8 +219,32 @@ def open_study(folder: str | Path) -> Study:
     folder = Path(folder)
     if not (folder / MANIFEST).is_file():
         raise DepthlawError(f"{folder} is not a study: it has no {MANIFEST}. Give a folder that a sweep wrote.")
-    study = Study(folder, read_manifest(folder))
-    for path in sorted(folder.glob("runs/[!.]*.json")):
+    return _with_runs(folder, read_manifest(folder))
+
+
+def open_or_begin(folder: Path, manifest: Manifest) -> Study:
+    """The study in `folder`. If it has no manifest of its own, it takes this one."""
+    return open_study(folder) if (folder / MANIFEST).exists() else _with_runs(folder, manifest)
+
+
+def stored_settings(folder: Path) -> Settings | None:
+    """The settings of the study in `folder`, or None if one could begin there without overwriting anything."""
+    if (folder / MANIFEST).exists():
+        return read_manifest(folder).settings
+    for path in _run_files(folder):
+        return _read(Run, path).settings
+    if (folder.exists() and not folder.is_dir()) or (folder / SUMMARY).exists() or (folder / RESNET).exists():
+        raise DepthlawError(f"{folder} holds something that is not a depthlaw study. Choose another --out.")
+    return None
+
+
+def _run_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("runs/[!.]*.json"), key=lambda path: path.name)
+
+
+def _with_runs(folder: Path, manifest: Manifest) -> Study:
+    study = Study(folder, manifest)
+    for path in _run_files(folder):
         try:
             run = _read(Run, path)
             if run.settings != study.settings:

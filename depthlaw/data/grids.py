@@ -23,6 +23,14 @@ class GridData:
     labels: np.ndarray
     n_train: int
 
+    def check(self, inputs: int, grid: int, classes: int) -> None:
+        """The kernels read these arrays by address, so they must be exactly what a stack expects."""
+        images, labels = self.images, self.labels
+        fits = images.shape == (len(labels), inputs, grid, grid) and 0 <= labels.min() <= labels.max() < classes
+        packed = images.flags.c_contiguous and labels.flags.c_contiguous
+        if not (fits and packed and images.dtype == np.float32 and labels.dtype == np.int32):
+            raise ValueError(f"expected float32 [n, {inputs}, {grid}, {grid}] and int32 labels below {classes}")
+
     @cached_property
     def sha256(self) -> str:
         digest = hashlib.sha256(np.ascontiguousarray(self.images, "<f4").data)

@@ -20,6 +20,9 @@ class Parts:
     test: np.ndarray
     """The official test set with the official split; otherwise empty."""
 
+    def __len__(self) -> int:
+        return len(self.train) + len(self.held_out) + len(self.test)
+
 
 def split_dataset(dataset: Dataset, split: str, n_train: int | None = None, n_test: int | None = None) -> Parts:
     """Shuffle with seed 0, then take `n_train`, then `n_test`. The official split first sets the test set aside.

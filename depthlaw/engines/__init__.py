@@ -1,0 +1,1 @@
+"""The engines that train a stack: `dense`, `cpu` and `cuda`."""

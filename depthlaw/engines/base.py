@@ -1,0 +1,75 @@
+"""What every engine offers."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from depthlaw.config import Training
+from depthlaw.data.grids import GridData
+from depthlaw.stack import Stack, Weights
+
+
+class StoppedError(Exception):
+    """Raised in a worker once its `Watch` says to stop."""
+
+
+class Watch:
+    """Shared by a worker and whoever waits for it: how far it has come, and whether it should stop."""
+
+    def __init__(self) -> None:
+        self.passes = 0.0
+        """Images done by each run of the pack. A prediction counts as a third of a training pass."""
+        self.stop_flag = np.zeros(1, np.int32)
+        """An array, so that the CPU kernels can read it in the middle of a step."""
+
+    def stop(self) -> None:
+        self.stop_flag[0] = 1
+
+    def advance(self, images: int, training: bool) -> None:
+        if self.stop_flag[0]:
+            raise StoppedError
+        self.passes += images if training else images / 3
+
+
+class Trainer(Protocol):
+    """A pack of runs that share a stack and data, and advance together."""
+
+    def epoch(self, orders: np.ndarray, rates: np.ndarray) -> np.ndarray:
+        """Train on `orders[run]` with a row of `rates` for each step. Returns each run's mean loss."""
+
+    def predict(self) -> np.ndarray:
+        """[run, image]: the class of every image in the data, or -1 where the logits are not finite."""
+
+    def weights(self) -> list[Weights]: ...
+
+
+class Engine(Protocol):
+    name: str
+    arithmetic: str
+
+    def hardware(self) -> str: ...
+
+    def versions(self) -> dict[str, str]:
+        """Of the libraries that only this engine uses."""
+
+    def workers(self, jobs: int) -> int:
+        """How many packs to train at a time, given `jobs` cores."""
+
+    def most_runs(self) -> int:
+        """The largest pack worth making."""
+
+    def free_bytes(self) -> int: ...
+
+    def bytes_needed(self, stack: Stack, training: Training, runs: int, images: int) -> int:
+        """The memory that a pack takes, on data of that many images."""
+
+    def trainer(
+        self, stack: Stack, training: Training, data: GridData, initial: Sequence[Weights], watch: Watch
+    ) -> Trainer: ...
+
+
+def mean_loss(parts: np.ndarray) -> np.ndarray:
+    """From the kernels' [run, image, 2]: the softmax's denominator, and how far the label's logit is below the top."""
+    with np.errstate(all="ignore"):
+        return (np.log(parts[..., 0], dtype=np.float64) + parts[..., 1]).mean(axis=-1)

@@ -1,0 +1,21 @@
+"""Turns `--engine` into an engine."""
+
+from depthlaw.engines.base import Engine
+from depthlaw.engines.cpu import CpuEngine
+from depthlaw.engines.cuda import CudaEngine
+from depthlaw.engines.dense import DenseEngine
+from depthlaw.engines.gpu import NoGpuError, load_cupy
+from depthlaw.errors import DepthlawError
+
+
+def choose_engine(name: str) -> tuple[Engine, str | None]:
+    """The engine, and why it uses no GPU if it could have. An engine asked for by name is never swapped."""
+    if name == "cpu":
+        return CpuEngine(), None
+    try:
+        cupy = load_cupy()
+        return (DenseEngine(cupy) if name == "dense" else CudaEngine(cupy)), None
+    except NoGpuError as reason:
+        if name == "cuda":
+            raise DepthlawError(f"engine cuda cannot run here: {reason}. --engine cpu gives the same bits.") from reason
+        return (DenseEngine() if name == "dense" else CpuEngine()), str(reason)

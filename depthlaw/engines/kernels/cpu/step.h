@@ -1,0 +1,254 @@
+// A training step. The batch goes forward and back a chunk at a time, so that its activations stay in the cache.
+
+// Carves the workspace into buffers. With a null base it only measures.
+struct Buffers {
+  int chunk;           // images that go through the head together: a whole number of groups
+  ptrdiff_t input;     // floats in one image's input, as the first layer reads it
+  ptrdiff_t prepared;  // floats in one layer's prepared kernel
+  float* live;         // [slots]
+  float* gradient;     // laid out like the weights
+  float* taps;         // one kernel less its outside weight, on its way to the points
+  float* forward;      // [layer][prepared]: kernel less outside weight, at the points in a tiled layer
+  float* backward;     // the same, turned half a circle and with in and out swapped
+  float* at_points;    // [layer][prepared]: a tiled layer's gradient
+  float* inputs;       // [chunk][input]
+  float* z;            // [layer][chunk][slots]: convolution outputs
+  float* out;          // [layer][chunk][slots]: layer outputs
+  Moments* moments;    // [layer][chunk]
+  float* errors;       // [chunk][slots]
+  float* shortcuts;    // [chunk][slots]
+  float *means, *mean_errors;  // [chunk][features], with a pooled head
+  float *logits, *lanes;
+  Tiles tiles;
+  size_t floats = 0;
+
+  Buffers(const Shape& s, float* base) {
+    const size_t depth = s.depth, slots = s.slots, width = s.width;
+    // Up to 16 images, or as many as keep the activations within about 2 MB.
+    chunk = s.group;
+    while (chunk < 16 && (chunk < 2 || 2 * chunk * depth * slots <= 1 << 18)) chunk *= 2;
+    input = s.tiled ? 9 * s.inputs * s.grid * s.grid : s.inputs * s.plane;
+    prepared = s.tiled && POINTS * s.channels * s.width > s.first_kernel ? POINTS * s.channels * s.width
+               : s.kernel > s.first_kernel                               ? s.kernel
+                                                                         : s.first_kernel;
+    live = take(base, slots);
+    gradient = take(base, s.size);
+    taps = take(base, s.tiled * s.kernel);
+    forward = take(base, depth * prepared);
+    backward = take(base, depth * prepared);
+    at_points = take(base, s.tiled * depth * prepared);
+    inputs = take(base, chunk * input);
+    z = take(base, depth * chunk * slots);
+    out = take(base, depth * chunk * slots);
+    moments = (Moments*)take(base, 2 * depth * chunk);
+    errors = take(base, chunk * slots);
+    shortcuts = take(base, s.residual * chunk * slots);
+    means = take(base, s.pooled * chunk * s.features);
+    mean_errors = take(base, s.pooled * chunk * s.features);
+    logits = take(base, chunk * s.classes);
+    lanes = take(base, chunk * s.classes * SUM_LANES);
+    // An odd number of cache lines, so that the 36 matrices do not compete for the same cache sets.
+    tiles.stride = s.tiled * (s.group * s.tiles * s.tiles * width / 16 | 1) * 16;
+    tiles.points = take(base, (POINTS + 1) * tiles.stride);
+    tiles.other = take(base, POINTS * tiles.stride);
+    tiles.lines = take(base, 6 * (4 * s.tiles + 2) * width);
+    tiles.zeros = take(base, s.grid * width);
+    tiles.discard = take(base, s.grid * width);
+    take(base, 0);
+  }
+
+  // Buffers are 80 zeros apart, since planar taps reach up to a line before and after an image.
+  float* take(float* base, size_t count) {
+    size_t start = floats + 80;
+    floats = start + (count + 15) / 16 * 16;
+    return base ? base + start : nullptr;
+  }
+};
+
+template <int WIDTH, bool PADDED> struct Stack {
+  const Shape s;
+  const Call& call;
+  float* const weights;
+  Buffers b;
+
+  explicit Stack(const Call& c) : s(c.shape), call(c), weights(c.weights), b(c.shape, c.workspace) {
+    for (int c = 0; PADDED && c < s.channels; c++) {
+      for (int y = 0; y < s.grid; y++) {
+        for (int x = 0; x < s.grid; x++) {
+          b.live[s.tiled ? (y * s.grid + x) * s.width + c : c * s.plane + y * (s.grid + 1) + x] = 1.f;
+        }
+      }
+    }
+  }
+
+  ptrdiff_t kernel_at(ptrdiff_t layer) const { return layer ? s.first_kernel + (layer - 1) * s.kernel : 0; }
+  ptrdiff_t image_at(ptrdiff_t layer, int image) const { return (layer * b.chunk + image) * s.slots; }
+  ptrdiff_t tiles_at(ptrdiff_t image) const { return image * s.tiles * s.tiles * s.width; }
+  const float* features() const { return s.pooled ? b.means : b.out + image_at(s.depth - 1, 0); }
+
+  Norm norm(ptrdiff_t layer) const {
+    float count = float(s.channels * s.grid * s.grid);
+    return {weights + s.gains + layer * s.slots, weights + s.biases + layer * s.slots, b.live, s.slots, count};
+  }
+
+  void prepare_kernel(int layer, bool turned) {
+    const float *kernel = weights + kernel_at(layer), outside = weights[s.outside + layer];
+    const ptrdiff_t inputs = layer ? s.channels : s.inputs, width = s.width, channels = s.channels;
+    float* prepared = (turned ? b.backward : b.forward) + layer * b.prepared;
+    float* to = s.tiled && layer ? b.taps : prepared;
+    for (int tap = 0; tap < 9; tap++) {
+      for (ptrdiff_t i = 0; i < inputs; i++, to += width) {
+        const float* from = turned ? kernel + (8 - tap) * inputs * width + i : kernel + (tap * inputs + i) * width;
+        for (ptrdiff_t o = 0; o < channels; o++) to[o] = from[turned ? o * width : o] - outside;
+      }
+    }
+    if (s.tiled && layer) kernel_to_points(s, b.taps, prepared);
+  }
+
+  // Takes the images [first, first + count) of the chunk, one group, through a layer.
+  void layer_forward(int layer, int first, int count) {
+    const float* kernel = b.forward + layer * b.prepared;
+    const int positions = s.grid * s.grid;
+    if (s.tiled && layer) {
+      for (int i = 0; i < count; i++) {
+        float* points = b.tiles.points + b.tiles.stride + tiles_at(i);
+        to_points<WIDTH, 6>(s, b.tiles, b.out + image_at(layer - 1, first + i), points);
+      }
+      points_forward<WIDTH>(s, b.tiles, count, kernel);
+    }
+    for (int i = first; i < first + count; i++) {
+      const float* in = layer ? b.out + image_at(layer - 1, i) : b.inputs + i * b.input;
+      float* z = b.z + image_at(layer, i);
+      if (!s.tiled) {
+        planar_convolve(s, in, layer ? s.channels : s.inputs, kernel, b.live, z);
+      } else if (layer) {
+        from_points<WIDTH>(s, b.tiles, b.tiles.points + tiles_at(i - first), z);
+      } else {
+        multiply_any<Into::Replace>({in, 1, positions, kernel, z, positions, 9 * s.inputs, s.width});
+      }
+      const float* shortcut = s.residual && layer ? in : nullptr;
+      b.moments[layer * b.chunk + i] = norm_forward<PADDED>(norm(layer), z, shortcut, b.out + image_at(layer, i));
+    }
+  }
+
+  // Takes a group's errors from a layer's output to its input, and extends the layer's gradients.
+  void layer_backward(ptrdiff_t layer, int first, int count) {
+    const float* turned = b.backward + layer * b.prepared;
+    float* gradient = b.gradient + kernel_at(layer);
+    const int positions = s.grid * s.grid;
+    for (int i = first; i < first + count; i++) {
+      const float* in = layer ? b.out + image_at(layer - 1, i) : b.inputs + i * b.input;
+      float *errors = b.errors + image_at(0, i), *z = b.z + image_at(layer, i);
+      NormErrors e = {errors, b.shortcuts + s.residual * image_at(0, i), b.gradient + s.gains + layer * s.slots,
+                      b.gradient + s.biases + layer * s.slots};
+      auto backward = s.residual ? norm_backward<PADDED, true> : norm_backward<PADDED, false>;
+      backward(norm(layer), b.moments[layer * b.chunk + i], z, b.out + image_at(layer, i), e);
+      if (!s.tiled) {
+        planar_gradient(s, in, layer ? s.channels : s.inputs, errors, gradient);
+        if (!layer) continue;
+        planar_convolve(s, errors, s.channels, turned, b.live, z);  // z has served, and is still in the cache
+        memcpy(errors, z, 4 * s.slots);
+      } else if (layer) {
+        to_points<WIDTH, 6>(s, b.tiles, errors, b.tiles.points + tiles_at(i - first));
+        to_points<WIDTH, 4>(s, b.tiles, in, b.tiles.other + tiles_at(i - first));
+      } else {
+        multiply_any<Into::Add>({in, positions, 1, errors, gradient, 9 * s.inputs, positions, s.width});
+      }
+    }
+    if (s.tiled && layer) {
+      points_backward<WIDTH>(s, b.tiles, count, turned, b.at_points + layer * b.prepared);
+      for (int i = 0; i < count; i++) {
+        from_points<WIDTH>(s, b.tiles, b.tiles.other + tiles_at(i), b.errors + image_at(0, first + i));
+      }
+    }
+  }
+
+  void forward(const int32_t* order, int images) {
+    for (int i = 0; i < images; i++) {
+      const float* image = call.images + ptrdiff_t(order[i]) * s.inputs * s.grid * s.grid;
+      (s.tiled ? tiled_input : planar_input)(s, image, b.inputs + i * b.input);
+    }
+    for (int layer = 0; layer < s.depth && !*call.stop; layer++) {
+      for (int first = 0; first < images; first += s.group) layer_forward(layer, first, smaller(s.group, images - first));
+    }
+    for (int i = 0; s.pooled && i < images; i++) pool(s, b.out + image_at(s.depth - 1, i), b.means + i * s.features);
+    head_forward(s, weights, features(), images, b.lanes, b.logits);
+  }
+
+  void backward(int images) {
+    head_backward(s, weights, features(), images, b.logits, b.gradient, s.pooled ? b.mean_errors : b.errors);
+    for (int i = 0; s.pooled && i < images; i++) {
+      unpool(s, b.mean_errors + i * s.features, b.live, b.errors + image_at(0, i));
+    }
+    if (s.residual) memset(b.shortcuts, 0, 4 * image_at(0, images));
+    for (int layer = s.depth - 1; layer >= 0 && !*call.stop; layer--) {
+      for (int first = 0; first < images; first += s.group) layer_backward(layer, first, smaller(s.group, images - first));
+    }
+  }
+
+  // Finishes the gradient, takes Adam's step and clears the gradient.
+  void update(const float* rates) {
+    for (int layer = 0; layer < s.depth; layer++) {
+      float* gradient = b.gradient + kernel_at(layer);
+      if (s.tiled && layer) points_to_gradient(s, b.at_points + layer * b.prepared, gradient);
+      if (s.learned) b.gradient[s.outside + layer] = -long_sum(gradient, layer ? s.kernel : s.first_kernel);
+    }
+    const float constants[2] = {rates[0], rates[1]};
+    float *const w = weights, *const firsts = w + s.size, *const seconds = firsts + s.size, *const g = b.gradient;
+    for (ptrdiff_t i = 0, size = s.size; i < size; i += LANES) {
+      Vec first = load(firsts + i), second = load(seconds + i);
+      store(w + i, adam(load(w + i), load(g + i), first, second, constants));
+      store(firsts + i, first);
+      store(seconds + i, second);
+      store(g + i, Vec{});
+    }
+  }
+
+  void train() {
+    const float* rates = call.rates;
+    for (int start = 0; start < call.count && !*call.stop; start += call.batch, rates += 2) {
+      const int end = smaller(start + call.batch, call.count);
+      for (int layer = 0; layer < s.depth; layer++) {
+        prepare_kernel(layer, false);
+        if (layer) prepare_kernel(layer, true);
+      }
+      for (int first = start; first < end && !*call.stop; first += b.chunk) {
+        const int images = smaller(b.chunk, end - first);
+        forward(call.order + first, images);
+        for (ptrdiff_t i = 0; i < images; i++) {
+          int label = call.labels[call.order[first + i]];
+          softmax_gradient(b.logits + i * s.classes, s.classes, label, end - start, call.losses + 2 * (first + i));
+        }
+        backward(images);
+      }
+      update(rates);
+    }
+  }
+
+  void predict() {
+    for (int layer = 0; layer < s.depth; layer++) prepare_kernel(layer, false);
+    for (int first = 0; first < call.count && !*call.stop; first += b.chunk) {
+      const int images = smaller(b.chunk, call.count - first);
+      forward(call.order + first, images);
+      for (int i = 0; i < images; i++) call.guesses[first + i] = best_class(b.logits + i * s.classes, s.classes);
+    }
+  }
+};
+
+template <int WIDTH, bool PADDED> void run(const Call& call, bool training) {
+  Stack<WIDTH, PADDED> stack(call);
+  training ? stack.train() : stack.predict();
+}
+
+// The common widths get code with their strides built in.
+void run_shape(const Call& call, bool training) {
+  const Shape& s = call.shape;
+  bool full = s.slots == s.channels * s.grid * s.grid;
+  if (s.channels == 16) return full ? run<16, false>(call, training) : run<16, true>(call, training);
+  if (s.channels == 64) return run<64, false>(call, training);
+  return full ? run<0, false>(call, training) : run<0, true>(call, training);
+}
+
+size_t workspace_floats(const Shape& s) { return Buffers(s, nullptr).floats; }
+void train(const Call& call) { run_shape(call, true); }
+void predict(const Call& call) { run_shape(call, false); }

@@ -1,0 +1,159 @@
+"""Plans the runs that a study lacks, and trains them."""
+
+import hashlib
+import re
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from depthlaw import machine
+from depthlaw.config import HIDDEN_TARGET, Block, RunKey, Settings, SweepConfig, Training, load_config
+from depthlaw.data.dataset import Dataset
+from depthlaw.data.sources import load_dataset
+from depthlaw.data.splits import Parts, split_dataset
+from depthlaw.engines.choice import choose_engine
+from depthlaw.engines.layout import ARITHMETIC
+from depthlaw.errors import DepthlawError, require_extra
+from depthlaw.limits import check_grid_data, check_stack
+from depthlaw.store import DataInfo, Manifest, Run, Study, exclusive, open_or_begin, stored_settings
+from depthlaw.training import Pack
+from depthlaw.workers import LocalWorkers, Workers, train_all
+
+RESULTS = Path("results")
+SUMMARY_INTERVAL = 2.0
+
+
+class Sweep:
+    """A checked request. Making one reads the data, and writes nothing."""
+
+    def __init__(self, config: str | Path | None = None, **flags: Any) -> None:
+        """`config` is a YAML file or a shipped config's name. The keywords are its keys, and override it."""
+        self.config = request = load_config(config, **flags)
+        self.block = Block(grids=request.grids, depths=request.depths, seeds=request.seeds)
+        self.dataset = load_dataset(request.data, request.label_column)
+        self.parts = split_dataset(self.dataset, request.split, request.n_train, request.n_test)
+        self.manifest = Manifest(settings=_settings(request, self.dataset, self.parts), data=describe(self.dataset))
+        check_grid_data(self.dataset, len(self.parts), request.grids[-1])
+        for grid in request.grids:
+            check_stack(self.manifest.stack(grid, request.depths[-1]))
+        self.folder = request.out or self._default_folder(config)
+        self._check_folder()
+
+    def _default_folder(self, config: str | Path | None) -> Path:
+        """The config's name, and then each setting that a flag changed."""
+        base, settings = load_config(config), self.manifest.settings
+        words = [Path(config).stem if config else "original"]
+        if self.config.data != base.data:
+            words.append(f"data-{self.dataset.name}")
+        usual = _settings(base, self.dataset, self.parts)
+        words += [f"{key}-{value}" for key, (value, _) in settings.differences(usual).items() if value is not None]
+        words += [f"{key}-{value}" for key, value in self._changed_sizes(base).items()]
+        name = re.sub(r"[^\w.+-]+", "-", "_".join(words).replace("arithmetic-dense", "dense")).strip(".")[:150]
+        stored = stored_settings(RESULTS / name)
+        if name == "published" or stored not in (None, settings):
+            # The config, the data or the arithmetic has changed since that study: this one goes beside it.
+            name += "_" + hashlib.sha256(settings.model_dump_json().encode()).hexdigest()[:8]
+        return RESULTS / name
+
+    def _changed_sizes(self, base: SweepConfig) -> dict[str, int]:
+        sizes = {"n_train": len(self.parts.train), "n_test": len(self.parts.held_out)}
+        try:
+            usual = split_dataset(self.dataset, self.config.split, base.n_train, base.n_test)
+        except DepthlawError:
+            return sizes
+        usual_sizes = {"n_train": len(usual.train), "n_test": len(usual.held_out)}
+        return {key: size for key, size in sizes.items() if size != usual_sizes[key]}
+
+    def _check_folder(self) -> None:
+        stored = stored_settings(self.folder)
+        differences = stored.differences(self.manifest.settings) if stored else {}
+        if differences:
+            listed = "; ".join(
+                f"{key} is {_shown(there)} there and {_shown(here)} here" for key, (there, here) in differences.items()
+            )
+            raise DepthlawError(f"{self.folder} holds a study with other settings: {listed}. Choose another --out.")
+
+    def read(self) -> Study:
+        """The study as it stands, empty if it has not begun."""
+        return open_or_begin(self.folder, self.manifest)
+
+    @contextmanager
+    def writing(self) -> Iterator[Study]:
+        """The study, held against other sweeps."""
+        with exclusive(self.folder):
+            self._check_folder()
+            yield self.read()
+
+    def missing(self, study: Study) -> list[RunKey]:
+        return [key for key in self.block.runs() if key not in study.runs]
+
+    def workers(self) -> tuple[Workers, str | None]:
+        return find_workers(self.config.engine, self.config.jobs, self.config.scheduler, self.dataset, self.parts)
+
+    def train(self, study: Study, workers: Workers) -> Iterator[tuple[list[Run], float]]:
+        """Train what is missing, and store each run as it finishes. Yields as `train_all` does."""
+        packs = make_packs(study.manifest, self.missing(study), self.parts, workers)
+        study.plan(self.block)
+        due = 0.0
+        with closing(train_all(workers, packs)) as updates:
+            try:
+                for runs, share in updates:
+                    for run in runs:
+                        study.add(run)
+                    if runs and (now := time.monotonic()) > due:
+                        study.write_summary()
+                        due = now + max(SUMMARY_INTERVAL, 20 * (time.monotonic() - now))
+                    yield runs, share
+            finally:
+                study.write_summary()
+
+
+def sweep(config: str | Path | None = None, **flags: Any) -> Study:
+    """What `depthlaw sweep` does, without the display: `sweep(data="sample", grids=[7, 14], epochs=2)`."""
+    request = Sweep(config, **flags)
+    workers, _ = request.workers()
+    with closing(workers), request.writing() as study:
+        for _ in request.train(study, workers):
+            pass
+    return study
+
+
+def describe(dataset: Dataset) -> DataInfo:
+    _, height, width, channels = dataset.images.shape
+    shape = (height, width, channels)
+    return DataInfo(name=dataset.name, builtin=dataset.builtin, images=len(dataset), shape=shape, classes=dataset.classes)
+
+
+def make_packs(manifest: Manifest, keys: Iterable[RunKey], parts: Parts, workers: Workers) -> list[Pack]:
+    seeds = defaultdict(list)
+    for key in keys:
+        seeds[key.grid, key.depth].append(key.seed)
+    arms = [Pack(manifest.settings, manifest.stack(*arm), tuple(seeds[arm]), len(parts)) for arm in seeds]
+    return [pack for arm in arms for pack in workers.divide(arm)]
+
+
+def find_workers(
+    engine_name: str, jobs: int | None, scheduler: str | None, dataset: Dataset, parts: Parts
+) -> tuple[Workers, str | None]:
+    """Where to train, and why a GPU goes unused if one does."""
+    engine, reason = choose_engine(engine_name)
+    return LocalWorkers(engine, jobs or machine.cores(), dataset, parts), reason
+
+
+def _settings(config: SweepConfig, dataset: Dataset, parts: Parts) -> Settings:
+    training = {key: getattr(config, key) for key in Training.model_fields}
+    training["hidden_target"] = None if config.channels else config.hidden_target or HIDDEN_TARGET
+    return Settings(
+        **training,
+        data=dataset.identity(config.split),
+        n_train=len(parts.train),
+        n_test=len(parts.held_out),
+        arithmetic="dense" if config.engine == "dense" else ARITHMETIC,
+    )
+
+
+def _shown(value: object) -> str:
+    return "unset" if value is None else str(value)[:12]
