@@ -97,6 +97,11 @@ class SweepConfig(Training, Block):
     out: Path | None = None
 
 
+class ReportConfig(Options):
+    max_values: Annotated[int, Field(ge=1), WHOLE] | None = None
+    max_macs: Annotated[int, Field(ge=1), WHOLE] | None = None
+
+
 def load_config(config: str | Path | None = None, **flags: Any) -> SweepConfig:
     """Flags over the YAML file (a path or a shipped config's name) over the defaults."""
     path = find_config(config) if config is not None else None

@@ -37,6 +37,8 @@ class DataInfo(Record):
     builtin: bool
     """Whether `--data NAME` finds it."""
     images: int
+    official_test: int
+    """How many of them are an official test set."""
     shape: tuple[int, int, int]
     """Height, width and channels."""
     classes: tuple[str, ...]
@@ -255,6 +257,12 @@ def _with_runs(folder: Path, manifest: Manifest) -> Study:
         except DamagedFileError as error:
             study.damaged[path] = error.reason
     return study
+
+
+def check_not_a_result(target: Path) -> None:
+    """Refuse to let an export replace a file that holds results."""
+    if target.suffix in (".json", ".safetensors") and target.exists():
+        raise DepthlawError(f"{target} may hold results, and would be overwritten. Give another file name.")
 
 
 def find_folders(root: Path, marker: str = MANIFEST) -> list[Path]:

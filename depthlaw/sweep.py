@@ -4,7 +4,7 @@ import hashlib
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -49,8 +49,9 @@ class Sweep:
         if self.config.data != base.data:
             words.append(f"data-{self.dataset.name}")
         usual = _settings(base, self.dataset, self.parts)
-        words += [f"{key}-{value}" for key, (value, _) in settings.differences(usual).items() if value is not None]
-        words += [f"{key}-{value}" for key, value in self._changed_sizes(base).items()]
+        changed = {key: value for key, (value, _) in settings.differences(usual).items() if key != "data"}
+        changed |= self._changed_sizes(base)
+        words += [key if value is True else f"{key}-{value}" for key, value in changed.items() if value is not None]
         name = re.sub(r"[^\w.+-]+", "-", "_".join(words).replace("arithmetic-dense", "dense")).strip(".")[:150]
         stored = stored_settings(RESULTS / name)
         if name == "published" or stored not in (None, settings):
@@ -93,7 +94,7 @@ class Sweep:
     def workers(self) -> tuple[Workers, str | None]:
         return find_workers(self.config.engine, self.config.jobs, self.config.scheduler, self.dataset, self.parts)
 
-    def train(self, study: Study, workers: Workers) -> Iterator[tuple[list[Run], float]]:
+    def train(self, study: Study, workers: Workers) -> Generator[tuple[list[Run], float], None, None]:
         """Train what is missing, and store each run as it finishes. Yields as `train_all` does."""
         packs = make_packs(study.manifest, self.missing(study), self.parts, workers)
         study.plan(self.block)
@@ -123,8 +124,14 @@ def sweep(config: str | Path | None = None, **flags: Any) -> Study:
 
 def describe(dataset: Dataset) -> DataInfo:
     _, height, width, channels = dataset.images.shape
-    shape = (height, width, channels)
-    return DataInfo(name=dataset.name, builtin=dataset.builtin, images=len(dataset), shape=shape, classes=dataset.classes)
+    return DataInfo(
+        name=dataset.name,
+        builtin=dataset.builtin,
+        images=len(dataset),
+        official_test=0 if dataset.official_test is None else int(dataset.official_test.sum()),
+        shape=(height, width, channels),
+        classes=dataset.classes,
+    )
 
 
 def make_packs(manifest: Manifest, keys: Iterable[RunKey], parts: Parts, workers: Workers) -> list[Pack]:

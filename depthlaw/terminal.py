@@ -1,9 +1,16 @@
 """Terminal output in which users' text stays text and numbers are never cut."""
 
-from typing import TYPE_CHECKING
+import textwrap
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+
+class Table(NamedTuple):
+    title: str
+    headers: list[str]
+    rows: list[list[str]]
 
 
 def printable(text: object) -> str:
@@ -26,3 +33,22 @@ def duration(seconds: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def say(console: "Console", text: str, style: str | None = None, indent: int = 0) -> None:
+    """A paragraph, folded between words only. Lines after the first are indented."""
+    width = min(console.width, 100)
+    lines = textwrap.wrap(
+        printable(text), width, subsequent_indent=" " * indent, break_long_words=False, break_on_hyphens=False
+    )
+    console.print("\n".join(lines), style=style)
+
+
+def show_table(console: "Console", table: Table) -> None:
+    """Right-aligned columns, as wide as their cells need. Rich's own tables would cut cells to fit the terminal."""
+    rows = [[printable(cell) for cell in row] for row in (table.headers, *table.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    header, *body = ("  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)) for row in rows)
+    console.print(printable(table.title), style="bold")
+    console.print(header, style="dim")
+    console.print("\n".join(body))

@@ -12,6 +12,7 @@ from depthlaw.data.grids import GridData, at_grid
 from depthlaw.data.splits import Parts
 from depthlaw.engines.base import Engine, Watch
 from depthlaw.errors import DepthlawError
+from depthlaw.estimate import finish_time, time_packs
 from depthlaw.store import Run
 from depthlaw.training import Pack, train_pack
 
@@ -34,6 +35,9 @@ class Workers(Protocol):
         """Whether there is memory for all of these at once."""
 
     def start(self, pack: Pack, watch: Watch) -> "Future[list[Run]]": ...
+
+    def estimate(self, packs: Sequence[Pack]) -> float:
+        """Seconds to train them all, from a few timed steps."""
 
     def close(self) -> None: ...
 
@@ -95,6 +99,10 @@ class LocalWorkers:
         # Not a ThreadPoolExecutor, whose threads would hold up the exit after Ctrl-C.
         threading.Thread(target=work, daemon=True).start()
         return future
+
+    def estimate(self, packs: Sequence[Pack]) -> float:
+        # A GPU's slots share one card, so there the sum is an upper bound.
+        return finish_time(time_packs(self.engine, packs), self.slots() if self.engine.most_runs() == 1 else 1)
 
     def close(self) -> None:
         self._recent.clear()

@@ -6,6 +6,9 @@ from typing import Annotated
 import typer
 
 from depthlaw import __version__
+from depthlaw.cli.lists import ListCommand
+from depthlaw.cli.report import report
+from depthlaw.cli.sweep import sweep
 from depthlaw.errors import DepthlawError
 from depthlaw.terminal import printable
 
@@ -17,6 +20,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command(cls=ListCommand)(sweep)
+app.command()(report)
 
 
 def _show_version(wanted: bool) -> None:

@@ -24,9 +24,9 @@ struct Buffers {
 
   Buffers(const Shape& s, float* base) {
     const size_t depth = s.depth, slots = s.slots, width = s.width;
-    // Up to 16 images, or as many as keep the activations within about 2 MB.
+    // From 4 to 16 images: as many as keep the activations within about 2 MB.
     chunk = s.group;
-    while (chunk < 16 && (chunk < 2 || 2 * chunk * depth * slots <= 1 << 18)) chunk *= 2;
+    while (chunk < 16 && (chunk < 4 || 2 * chunk * depth * slots <= 1 << 18)) chunk *= 2;
     input = s.tiled ? 9 * s.inputs * s.grid * s.grid : s.inputs * s.plane;
     prepared = s.tiled && POINTS * s.channels * s.width > s.first_kernel ? POINTS * s.channels * s.width
                : s.kernel > s.first_kernel                               ? s.kernel

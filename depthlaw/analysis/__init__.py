@@ -1,0 +1,1 @@
+"""What the results support. Pure functions: nothing here reads a file or prints. docs/method.md explains them."""

@@ -1,0 +1,70 @@
+"""The best depth when stored values or multiplies cost something."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from depthlaw.analysis.noise import Arm, Curve
+from depthlaw.analysis.peaks import Peak, find_peak
+
+
+@dataclass(frozen=True)
+class Budget:
+    max_values: int | None = None
+    max_macs: int | None = None
+
+    def __bool__(self) -> bool:
+        return self.max_values is not None or self.max_macs is not None
+
+    def allows(self, arm: Arm) -> bool:
+        limits = ((arm.values, self.max_values), (arm.macs, self.max_macs))
+        return all(limit is None or cost <= limit for cost, limit in limits)
+
+
+@dataclass(frozen=True)
+class Currencies:
+    """One grid's depths by mean accuracy. Only `agreement` and `within_budget` allow for noise."""
+
+    per_value: int
+    per_script_value: int
+    per_multiply: int
+    values_front: tuple[int, ...]
+    macs_front: tuple[int, ...]
+    agreement: Literal["agree", "disagree", "unresolved"]
+    within_budget: Peak | None
+
+
+def pareto_front(arms: Sequence[Arm], cost: Callable[[Arm], int]) -> tuple[int, ...]:
+    """The depths that are more accurate than every one that costs no more, cheapest first."""
+    front, record = [], -np.inf
+    for arm in sorted(arms, key=lambda arm: (cost(arm), -(arm.mean or 0))):
+        if arm.mean is not None and arm.mean > record:
+            front.append(arm.depth)
+            record = arm.mean
+    return tuple(front)
+
+
+def price(arms: Sequence[Arm], curve: Curve, peak: Peak, budget: Budget, alpha: float) -> Currencies:
+    here = sorted((arm for arm in arms if arm.grid == curve.grid and arm.seeds), key=lambda arm: arm.depth)
+
+    def best_per(cost: Callable[[Arm], int]) -> int:
+        return max(here, key=lambda arm: (arm.mean or 0) / cost(arm)).depth
+
+    per_value, per_multiply = best_per(lambda arm: arm.values), best_per(lambda arm: arm.macs)
+    agreement: Literal["agree", "disagree", "unresolved"] = "unresolved"
+    if peak.excludes(per_value) or peak.excludes(per_multiply):
+        agreement = "disagree"
+    elif len(here) > 1 and {per_value, per_multiply} == set(peak.best_set):
+        agreement = "agree" if per_value == per_multiply else "disagree"
+    affordable = np.array([budget.allows(arm) for arm in here])
+    return Currencies(
+        per_value=per_value,
+        per_script_value=best_per(lambda arm: arm.script_values),
+        per_multiply=per_multiply,
+        values_front=pareto_front(here, lambda arm: arm.values),
+        macs_front=pareto_front(here, lambda arm: arm.macs),
+        agreement=agreement,
+        within_budget=find_peak(curve.only(affordable), alpha) if budget and affordable.any() else None,
+    )

@@ -1,0 +1,119 @@
+"""How far a measured accuracy, or a difference of two, can be trusted.
+
+There are two sources of noise. Seeds differ, and more seeds shrink that. The held-out images are one sample that all
+runs share, and only more images shrink that.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+
+@dataclass(frozen=True, eq=False)
+class Arm:
+    """The runs of one grid and depth."""
+
+    grid: int
+    depth: int
+    seeds: int
+    """Runs that did not diverge. `mean` and `sd` are theirs, and None if there are none."""
+    mean: float | None
+    sd: float | None
+    """With ddof 0, as in the original script."""
+    values: int
+    script_values: int
+    macs: int
+    channels: int
+    diverged: int = 0
+    accuracies: tuple[float, ...] = ()
+    hits: np.ndarray | None = None
+    """For each held-out image, how many of the runs got it right. None if that was not recorded."""
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """One grid's accuracy by depth, with its noise. Arrays are indexed like `depths`."""
+
+    grid: int
+    depths: np.ndarray
+    means: np.ndarray
+    seeds: np.ndarray
+    seed_variance: np.ndarray
+    """Of one run's accuracy."""
+    image_covariance: np.ndarray
+    """[depth, depth]: over images, of the chance that a run gets the image right."""
+    images: int
+    paired: bool
+
+    def with_more(self, seeds: int, images: int) -> "Curve":
+        """The same means and variances from a larger study."""
+        return replace(self, seeds=np.maximum(self.seeds, seeds), images=images)
+
+    def only(self, kept: np.ndarray) -> "Curve":
+        return replace(
+            self,
+            depths=self.depths[kept],
+            means=self.means[kept],
+            seeds=self.seeds[kept],
+            seed_variance=self.seed_variance[kept],
+            image_covariance=self.image_covariance[kept][:, kept],
+        )
+
+    def half_widths(self, alpha: float) -> np.ndarray:
+        """Each mean's two-sided interval at level `1 - alpha`. Infinite with one seed."""
+        seed, spread = self._seed_terms()
+        return self._bound(seed, spread, np.diag(self.image_covariance), alpha / 2)
+
+    def gap_bounds(self, alpha: float) -> np.ndarray:
+        """[depth, depth]: noise alone makes one mean exceed the other by more than this with chance `alpha`."""
+        seed, spread = self._seed_terms()
+        own = np.diag(self.image_covariance)
+        image = own[:, None] + own - 2 * self.image_covariance
+        bounds = self._bound(seed[:, None] + seed, spread[:, None] + spread, image, alpha)
+        np.fill_diagonal(bounds, 0)
+        return bounds
+
+    def _seed_terms(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each mean's variance from seeds, and its share of Satterthwaite's denominator (NaN with one seed)."""
+        seed = np.maximum(self.seed_variance / self.seeds, 1e-30)
+        return seed, seed**2 / np.where(self.seeds > 1, self.seeds - 1, np.nan)
+
+    def _bound(self, seed: np.ndarray, spread: np.ndarray, image: np.ndarray, alpha: float) -> np.ndarray:
+        image = np.maximum(image, 0) / self.images
+        if self.paired:
+            # Each source gets its own quantile. One Satterthwaite count for both is too bold with few seeds: when the
+            # seeds happen to agree, it hands them the images' many degrees of freedom.
+            bound = np.sqrt(stdtrit(seed**2 / spread, 1 - alpha) ** 2 * seed + ndtri(1 - alpha) ** 2 * image)
+        else:
+            bound = stdtrit((seed + image) ** 2 / spread, 1 - alpha) * np.sqrt(seed + image)
+        return np.where(np.isnan(spread), np.inf, bound)
+
+
+def curves(arms: Sequence[Arm], images: int) -> list[Curve]:
+    """A curve for each grid that has a result, in ascending order. Arms in which every run diverged take no part."""
+    alive = sorted((arm for arm in arms if arm.seeds), key=lambda arm: arm.depth)
+    return [_curve([arm for arm in alive if arm.grid == grid], images) for grid in sorted({arm.grid for arm in alive})]
+
+
+def _curve(arms: Sequence[Arm], images: int) -> Curve:
+    means, seeds = np.array([arm.mean for arm in arms], float), np.array([arm.seeds for arm in arms])
+    freedom = np.maximum(seeds - 1, 1)
+    variance = np.array([arm.sd for arm in arms], float) ** 2 * seeds / freedom
+    hits = [arm.hits for arm in arms if arm.hits is not None]
+    paired = len(hits) == len(arms) and images > 1
+    if paired:
+        # A two-way analysis of variance of each arm's seeds x images table. Its entries are 0 or 1, so the row and
+        # column totals give every sum of squares.
+        centred = np.array(hits) / seeds[:, None] - means[:, None]
+        products = centred @ centred.T
+        squares = seeds * (images * means * (1 - means) - np.diag(products)) - images * (seeds - 1) * variance
+        residual = np.maximum(squares, 0) / (freedom * (images - 1))
+        covariance = products / (images - 1) - np.diag(residual / seeds)
+        # Runs that disagree on single images vary by at least this much, however close their totals fell.
+        variance = np.maximum(variance, residual / images)
+    else:
+        covariance = np.diag(means * (1 - means))
+    depths = np.array([arm.depth for arm in arms])
+    return Curve(arms[0].grid, depths, means, seeds, variance, covariance, images, paired)

@@ -1,0 +1,50 @@
+"""Progress with the time left: a live bar in a terminal, and plain lines when piped."""
+
+import time
+from collections.abc import Sequence
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from depthlaw.terminal import duration, printable
+
+QUIET_SECONDS = 60
+"""A pipe gets a line at least this often."""
+
+
+class Meter:
+    def __init__(self, console: Console, total: int) -> None:
+        self.console, self.total, self.done = console, total, 0
+        self.started = self.spoke = time.monotonic()
+        columns = (BarColumn(bar_width=30), TaskProgressColumn(), TextColumn("{task.description}", markup=False))
+        self.bar = Progress(*columns, console=console, transient=True, refresh_per_second=4)
+        self.task = self.bar.add_task("starting", total=1)
+
+    def __enter__(self) -> Self:
+        if self.console.is_interactive:
+            self.bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.console.is_interactive:
+            self.bar.stop()
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started
+
+    def update(self, share: float, finished: Sequence[str] = ()) -> None:
+        """`share` of the work is done, and `finished` has a line for each item that just ended."""
+        left = f"{duration(self.elapsed() * (1 - share) / share)} left" if share > 0 else "starting"
+        live = self.console.is_interactive
+        for line in finished:
+            self.done += 1
+            tail = "" if live or self.done == self.total else f" ({left})"
+            self._print(f"[{self.done}/{self.total}] {line}{tail}")
+        self.bar.update(self.task, completed=share, description=f"{self.done}/{self.total} done, {left}")
+        if not live and time.monotonic() - self.spoke > QUIET_SECONDS:
+            self._print(f"{share:.0%} done, {left}")
+
+    def _print(self, line: str) -> None:
+        self.console.print(printable(line))
+        self.spoke = time.monotonic()

@@ -1,0 +1,54 @@
+"""`depthlaw report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from depthlaw.cli.flags import Json, flag
+from depthlaw.terminal import counted, make_console, say
+
+
+def report(
+    path: Annotated[Path, typer.Argument(help="A study, a folder of studies, or a depth_law.json.")] = Path("results"),
+    as_json: Json = False,
+    html: Annotated[Path | None, flag("FILE", "Write one page with figures, comparing every study found.")] = None,
+    csv: Annotated[Path | None, flag("FILE", "Write a row for each run.")] = None,
+    figures: Annotated[Path | None, flag("DIR", "Write the figures as PDF and PNG.")] = None,
+    max_values: Annotated[str | None, flag("N", "Also give the best depth within this many stored values.")] = None,
+    max_macs: Annotated[str | None, flag("N", "Also give the best depth within this many multiplies.")] = None,
+) -> None:
+    """Say what the results support: the latest study in full, and a line for each other one."""
+    from depthlaw.analysis.currencies import Budget
+    from depthlaw.config import ReportConfig
+    from depthlaw.files import write_atomically
+    from depthlaw.options import validate
+    from depthlaw.report import export
+    from depthlaw.report.subject import collect
+    from depthlaw.report.text import show_collection
+    from depthlaw.store import check_not_a_result
+
+    limits = validate(ReportConfig, {}, {"max_values": max_values, "max_macs": max_macs}, None)
+    for target in filter(None, (html, csv)):
+        check_not_a_result(target)
+    collection = collect(path, Budget(limits.max_values, limits.max_macs))
+    written = []
+    if csv:
+        write_atomically(csv, export.as_csv(collection.subjects))
+        written.append(str(csv))
+    if html:
+        from depthlaw.report.page import as_page
+
+        write_atomically(html, as_page(collection))
+        written.append(str(html))
+    if figures:
+        from depthlaw.report.figures import write_figures
+
+        written.append(f"{counted(write_figures(collection.subjects, figures), 'figure')} in {figures}")
+
+    if as_json:
+        print(export.as_json(collection))
+    else:
+        show_collection(make_console(), collection)
+    if written:
+        say(make_console(stderr=True), f"Wrote {', '.join(written)}")

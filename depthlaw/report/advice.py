@@ -1,0 +1,79 @@
+"""The command that is most likely to resolve an unresolved study."""
+
+import shlex
+from itertools import count, islice
+from typing import Any, NamedTuple
+
+from depthlaw.analysis.remedy import Remedy
+from depthlaw.config import HIDDEN_TARGET, MAX_GRID, Block, SweepConfig
+from depthlaw.data.splits import N_TEST, N_TRAIN
+from depthlaw.report.sentences import spans
+from depthlaw.report.subject import Subject
+
+USUAL = SweepConfig(hidden_target=HIDDEN_TARGET, n_train=N_TRAIN, n_test=N_TEST).model_dump()
+
+
+class Advice(NamedTuple):
+    why: str
+    command: str
+
+
+def advise(subject: Subject) -> Advice | None:
+    remedy, study = subject.findings.remedy, subject.study
+    if remedy is None:
+        return None
+    blocks = study.manifest.planned if study else ()
+    flags: dict[str, Any] = {
+        "grids": {*subject.grids, *(grid for block in blocks for grid in block.grids)},
+        "depths": {*(arm.depth for arm in subject.arms), *(depth for block in blocks for depth in block.depths)},
+        "seeds": {seed for block in blocks or [Block()] for seed in block.seeds},
+    }
+    if study:
+        flags |= study.settings.model_dump() | {"data": study.manifest.data.name, "out": study.folder}
+        flags["engine"] = "dense" if flags.pop("arithmetic") == "dense" else None
+        if study.missing():
+            return Advice("Finish the study:", _command(flags))
+    why, changes = _change(subject, remedy, flags)
+    if not changes.keys() <= Block.model_fields.keys():
+        flags["out"] = None  # other settings are another study
+    return Advice(why, _command(flags | changes))
+
+
+def _change(subject: Subject, remedy: Remedy, flags: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    unused = (seed for seed in count() if seed not in flags["seeds"])
+    seeds = {"seeds": flags["seeds"] | set(islice(unused, max(0, remedy.seeds - len(flags["seeds"]))))}
+    if remedy.kind == "rate":
+        return "Try a lower learning rate:", {"lr": min(flags.get("lr", 1) / 10, USUAL["lr"])}
+    if remedy.kind == "grids":
+        largest = min(MAX_GRID, *subject.study.manifest.data.shape[:2]) if subject.study else 28
+        return "Add grids:", {"grids": flags["grids"] | {max(2, largest // part) for part in (1, 2, 4)}}
+    if remedy.kind == "depths":
+        return "More depths are most likely to resolve it:", {"depths": flags["depths"] | set(remedy.depths)}
+    if remedy.kind == "seeds" and remedy.projected:
+        return f"If the means hold, about {remedy.seeds} seeds in all would resolve it:", seeds
+    if remedy.kind == "seeds":
+        return "Add seeds:", seeds
+    larger = seeds | ({"n_test": remedy.images} if remedy.images != flags.get("n_test") else {})
+    if remedy.kind == "images":
+        needed = f"{remedy.images:,} held-out images and about {remedy.seeds} seeds"
+        return f"More seeds alone will not do. If the means hold, a new study with {needed} would resolve it:", larger
+    if flags.get("schedule") != "linear":
+        return "Seeds and images alone are unlikely to resolve it. A decaying rate lowers the noise:", larger | {
+            "schedule": "linear"
+        }
+    return "If the means hold, no study of this data is likely to resolve it. The best try is a larger one:", larger
+
+
+def _command(flags: dict[str, Any]) -> str:
+    words = ["depthlaw sweep"]
+    # Only the full built-in sets have fixed default sizes.
+    spelled = {"n_train", "n_test"} if flags.get("data", USUAL["data"]) != USUAL["data"] else set()
+    for key, value in sorted(flags.items(), key=lambda item: item[0] == "out"):
+        flag = "--" + key.replace("_", "-")
+        if value is None or (value == USUAL[key] and key not in spelled):
+            continue
+        if isinstance(value, set):
+            words.append(f"{flag} {spans(value, ' ')}")
+        else:
+            words.append(flag if value is True else f"{flag} {shlex.quote(str(value))}")
+    return " ".join(words)

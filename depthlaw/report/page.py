@@ -1,0 +1,32 @@
+"""The report as one HTML page that loads nothing."""
+
+from functools import partial
+from itertools import count
+
+from markupsafe import Markup
+
+from depthlaw.report import figures, sentences, tables
+from depthlaw.report.advice import advise
+from depthlaw.report.html import render_template
+from depthlaw.report.plotting import Panel, inline_svg
+from depthlaw.report.subject import Collection
+from depthlaw.resnet.record import one_line as resnet_line
+
+
+def as_page(collection: Collection) -> str:
+    numbers = count()
+
+    def draw(panel: Panel) -> Markup:
+        return Markup(inline_svg(panel, f"f{next(numbers)}"))
+
+    return render_template(
+        "report.html",
+        subjects=collection.subjects,
+        others=[f"{folder}: {resnet_line(folder)}" for folder in collection.resnets] + collection.unreadable,
+        sentences=sentences,
+        tables=tables,
+        figures=figures,
+        advise=advise,
+        draw=draw,
+        overview=lambda subject: draw(partial(figures.best_sets, subject, "")),
+    )

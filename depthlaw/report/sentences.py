@@ -1,0 +1,170 @@
+"""The findings in words. The terminal, the page and the JSON all say these same things."""
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from depthlaw.analysis.law import Judgement, Reason, reach_depth
+from depthlaw.analysis.peaks import MARGIN, Peak
+from depthlaw.report.subject import Subject
+from depthlaw.terminal import counted
+
+RULES = {"constant": "Constant depth", "reach": "Reach, ceil((n-1)/2)", "logarithmic": "Logarithmic, ceil(log2 n)"}
+
+
+def spans(numbers: Iterable[int], separator: str = ", ") -> str:
+    """1, 2, 3, 5 as "1-3, 5"."""
+    words = []
+    for _, pairs in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0]):
+        run = [str(number) for _, number in pairs]
+        words += [f"{run[0]}-{run[-1]}"] if len(run) > 2 else run
+    return separator.join(words)
+
+
+def listed(words: Sequence[str], last: str = "and") -> str:
+    return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else "".join(words)
+
+
+def sizes(grids: Iterable[int]) -> str:
+    return listed([f"{grid}x{grid}" for grid in grids])
+
+
+def _either(depths: Iterable[int]) -> str:
+    return listed(spans(depths).split(", "), "or")
+
+
+def answer(subject: Subject) -> str:
+    verdict, peaks = subject.findings.verdict, subject.findings.peaks
+    if verdict.word == "constant":
+        return (
+            f"The best depth is constant: depth {_either(verdict.depths)} is within {MARGIN} of the best depth tried "
+            f"at {sizes(peaks)}."
+        )
+    if verdict.word != "unresolved":
+        small, large = (_best_at(peaks[grid]) for grid in verdict.grids)
+        return f"The best depth {verdict.word} with n: of the depths tried, it is {small}, and {large}."
+    if "no result" in verdict.reasons:
+        return f"No result, so the question is unresolved: {_no_result(subject)}."
+    return f"Whether the best depth moves with n is unresolved: {'; '.join(reasons(subject))}."
+
+
+def _best_at(peak: Peak) -> str:
+    return f"{_either(peak.best_set)}{' or deeper' if peak.at_edge else ''} at {sizes([peak.grid])}"
+
+
+def _no_result(subject: Subject) -> str:
+    return "every run diverged" if subject.arms else "no run has finished"
+
+
+def reasons(subject: Subject) -> list[str]:
+    peaks = subject.findings.peaks.values()
+    rising = [peak.grid for peak in peaks if peak.rising]
+    # Only an edge that stands out from the noise says where the peak is.
+    beyond = [peak.grid for peak in peaks if peak.rising and len(peak.best_set) == 1]
+    if beyond:
+        edge = f"accuracy is still rising at the deepest depth at {sizes(beyond)}, so the peak is at or beyond the edge"
+    elif rising:
+        edge = f"the deepest depth has the top mean at {sizes(rising)}, so the peak may be at or beyond the edge"
+    else:
+        edge = "the shallowest depth has the top mean, so the peak may be at or below the edge"
+    words: dict[Reason, str] = {
+        "no result": _no_result(subject),
+        "one grid": "only one grid has results",
+        "one depth": f"only one depth has results at {sizes(peak.grid for peak in peaks if len(peak.depths) == 1)}",
+        "one seed": "an arm with only one seed has unknown noise",
+        "ties": f"depths tie exactly at {sizes(peak.grid for peak in peaks if len(peak.top) > 1)}",
+        "mixed": "it rises between some grids and falls between others",
+        "edge": edge,
+        "noise": "the runs cannot tell the leading depths apart",
+    }
+    return [words[reason] for reason in subject.findings.verdict.reasons]
+
+
+def scope(subject: Subject) -> str:
+    """What was measured."""
+    if subject.study is None:
+        return f"{counted(len(subject.arms), 'arm')} from {subject.path.name}."
+    study, settings = subject.study, subject.study.settings
+    rate = f"lr {settings.lr:g}" + (", decaying" if settings.schedule == "linear" else "")
+    options = {
+        "pooled head": settings.head == "pooled",
+        "shortcuts": settings.residual,
+        "outside weight zero": settings.outside == "zero",
+        "dense engine": settings.arithmetic == "dense",
+    }
+    return (
+        f"{counted(len(study.runs), 'run')} on {study.manifest.data.name}: {settings.n_train:,} training and "
+        f"{settings.n_test:,} held-out images, {counted(settings.epochs, 'epoch')} at {rate}"
+        f"{''.join(f', {name}' for name, chosen in options.items() if chosen)}."
+    )
+
+
+def cautions(subject: Subject) -> list[str]:
+    found = [subject.assumption] if subject.assumption else []
+    if study := subject.study:
+        if missing := len(study.missing()):
+            found.append(f"Partial: {missing:,} of {missing + len(study.runs):,} runs are not trained yet.")
+        found += [f"Left out the damaged file {path}: {reason}." for path, reason in study.damaged.items()]
+        if study.manifest.data.builtin and study.manifest.data.name == "sample":
+            found.append("This is the bundled sample of Fashion-MNIST, not the full set.")
+        if study.settings.split == "pooled" and study.manifest.data.official_test:
+            found.append("The split is pooled, so accuracies are not comparable with published ones.")
+    if diverged := sum(arm.diverged for arm in subject.arms):
+        found.append(f"{counted(diverged, 'run')} diverged, with no accuracy and no part in any peak.")
+    return found
+
+
+def agreement(subject: Subject) -> str:
+    found = {grid: each.agreement for grid, each in subject.findings.currencies.items()}
+    phrases = {"agree": "agree", "disagree": "disagree", "unresolved": "cannot be told apart"}
+    parts = [
+        f"{phrase} at {sizes(grid for grid in found if found[grid] == word)}"
+        for word, phrase in phrases.items()
+        if word in found.values()
+    ]
+    return (
+        f"The three currencies {'; they '.join(parts)}. Ratios favour the shallowest depth almost by construction, "
+        "so the Pareto fronts and a budget (--max-values, --max-macs) say more."
+    )
+
+
+def exponent(subject: Subject) -> str:
+    found, law = subject.findings.exponent, "depth = a * (n/14)^b"
+    if found is None:
+        return f"No power law {law} fits the best sets."
+    # Rounded outwards, so that the range never claims more than was found.
+    low, high = (
+        None if math.isinf(end) else f"{outwards(end * 100) / 100:.2f}"
+        for end, outwards in zip(found, (math.floor, math.ceil), strict=True)
+    )
+    if low and high:
+        return f"In {law}, the best sets allow b from {low} to {high}."
+    if low or high:
+        return f"In {law}, the best sets allow any b {f'above {low}' if low else f'below {high}'}."
+    return f"In {law}, the best sets put no bound on b."
+
+
+def judgement(subject: Subject, rule: Judgement) -> str:
+    text = rule.status + (f" at {sizes(rule.grids)}" if rule.grids else "")
+    if rule.rule == "reach":
+        passed = [peak.grid for peak in subject.findings.peaks.values() if peak.best_set[0] > reach_depth(peak.grid)]
+        text += f"; the best set is deeper still at {sizes(passed)}" if set(passed) - set(rule.untested) else ""
+    if rule.untested and rule.status != "not tested":
+        text += f"; not tested at {sizes(rule.untested)}"
+    return f"{RULES[rule.rule]}: {text}."
+
+
+def law(subject: Subject) -> list[str]:
+    return [exponent(subject), *(judgement(subject, rule) for rule in subject.findings.rules)]
+
+
+def one_line(subject: Subject) -> str:
+    study, peaks = subject.study, subject.findings.peaks
+    sets = "; ".join(f"{sizes([grid])}: {spans(peak.best_set, ' ')}" for grid, peak in peaks.items())
+    marks = {
+        "partial": study and study.missing(),
+        "damaged files": study and study.damaged,
+        "sample": study and study.manifest.data.builtin and study.manifest.data.name == "sample",
+    }
+    flags = "".join(f", {mark}" for mark, holds in marks.items() if holds)
+    return f"{subject.findings.verdict.word}{flags} ({sets or 'no result'})"

@@ -1,0 +1,1 @@
+"""ResNets: training, evaluation, embedding and search. Only this package imports torch."""
