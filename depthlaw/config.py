@@ -16,6 +16,7 @@ Count = Annotated[int, Field(ge=1, le=10**9), WHOLE]
 Rate = Annotated[float, Field(gt=0, le=1e37), REAL]
 Seed = Annotated[int, Field(ge=0, lt=2**32), WHOLE]
 Text = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path | int) else value)]
+Jobs = Annotated[Count, Field(le=4096)]
 Split = Literal["pooled", "official"]
 EngineName = Literal["auto", "cuda", "cpu", "dense"]
 
@@ -26,6 +27,9 @@ class RunKey(NamedTuple):
     grid: int
     depth: int
     seed: int
+
+    def __str__(self) -> str:
+        return f"{self.grid}x{self.grid} depth {self.depth} seed {self.seed}"
 
 
 class Training(Options):
@@ -92,7 +96,7 @@ class SweepConfig(Training, Block):
     n_train: Count | None = None
     n_test: Count | None = None
     engine: EngineName = "auto"
-    jobs: Annotated[Count, Field(le=4096)] | None = None
+    jobs: Jobs | None = None
     scheduler: str | None = None
     out: Path | None = None
 
@@ -100,6 +104,14 @@ class SweepConfig(Training, Block):
 class ReportConfig(Options):
     max_values: Annotated[int, Field(ge=1), WHOLE] | None = None
     max_macs: Annotated[int, Field(ge=1), WHOLE] | None = None
+
+
+class CheckConfig(Options):
+    """Where `verify` and `reproduce` train."""
+
+    engine: Literal["auto", "cuda", "cpu"] = "auto"
+    jobs: Jobs | None = None
+    scheduler: str | None = None
 
 
 def load_config(config: str | Path | None = None, **flags: Any) -> SweepConfig:

@@ -12,3 +12,7 @@ def require_extra(extra: str, purpose: str, *modules: str) -> None:
     for module in modules:
         if find_spec(module) is None:
             raise DepthlawError(f'{purpose} needs {module}. In the depthlaw checkout, run: pip install ".[{extra}]"')
+
+
+def require_resnet() -> None:
+    require_extra("resnet", "depthlaw resnet", "torch", "safetensors", "huggingface_hub")

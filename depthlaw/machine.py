@@ -2,6 +2,7 @@
 
 import os
 import platform
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -16,9 +17,16 @@ def free_bytes() -> int:
     return int(psutil.virtual_memory().available)
 
 
-def processor() -> str:
+@cache
+def _cpuinfo(key: str) -> str:
     info = Path("/proc/cpuinfo")
-    for line in info.read_text().splitlines() if info.exists() else []:
-        if line.startswith("model name"):
-            return line.partition(":")[2].strip()
-    return platform.machine()
+    lines = info.read_text().splitlines() if info.exists() else []
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith(key)), "")
+
+
+def processor() -> str:
+    return _cpuinfo("model name") or platform.machine()
+
+
+def has_bf16_instructions() -> bool:
+    return not {"amx_bf16", "avx512_bf16"}.isdisjoint(_cpuinfo("flags").split())

@@ -41,7 +41,9 @@ def _whole_set(value: Any) -> tuple[int, ...]:
     """Accepts 3, [1, 2], "1-16", "1, 2" and mixtures. Order and repeats do not matter."""
     found: set[int] = set()
     for item in value if isinstance(value, list | tuple | range | set) else [value]:
-        words = re.sub(r"(?<=\d)\s*-\s*(?=\d)", "-", item).replace(",", " ").split() if isinstance(item, str) else [item]
+        words = (
+            re.sub(r"(?<=\d)\s*-\s*(?=\d)", "-", item).replace(",", " ").split() if isinstance(item, str) else [item]
+        )
         for word in words:
             span = re.fullmatch(r"(\d+)-(\d+)", word) if isinstance(word, str) else None
             try:

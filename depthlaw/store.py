@@ -4,44 +4,23 @@ import base64
 import json
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 import numpy as np
-from filelock import FileLock, Timeout
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AwareDatetime, Field, model_validator
 
 from depthlaw.config import Block, RunKey, Settings
 from depthlaw.errors import DepthlawError
-from depthlaw.files import PARTIAL, write_atomically
+from depthlaw.files import write_atomically
+from depthlaw.records import FORMAT, DamagedFileError, DataInfo, Record, read_record
 from depthlaw.stack import Stack
 
-FORMAT = 1
 MANIFEST = "study.json"
 SUMMARY = "depth_law.json"
 RESNET = "resnet.json"
 """Marks the folder of a ResNet, which is not a study."""
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
-
-
-class DataInfo(Record):
-    """What the data was. Its identity is the hash in the settings, not this name."""
-
-    name: str
-    builtin: bool
-    """Whether `--data NAME` finds it."""
-    images: int
-    official_test: int
-    """How many of them are an official test set."""
-    shape: tuple[int, int, int]
-    """Height, width and channels."""
-    classes: tuple[str, ...]
 
 
 class Manifest(Record):
@@ -118,12 +97,6 @@ def pack_bits(correct: np.ndarray) -> str:
     return base64.b64encode(zlib.compress(np.packbits(correct).tobytes(), 9)).decode()
 
 
-class DamagedFileError(DepthlawError):
-    def __init__(self, path: Path, reason: str) -> None:
-        super().__init__(f"{path} is damaged: {reason}. Restore it from a copy, or delete it and sweep again.")
-        self.reason = reason
-
-
 @dataclass
 class Study:
     folder: Path
@@ -192,36 +165,12 @@ def run_path(folder: Path, key: RunKey) -> Path:
     return folder / "runs" / f"g{key.grid}-d{key.depth}-s{key.seed}.json"
 
 
-Stored = TypeVar("Stored", Manifest, Run)
-
-
-def _read(model: type[Stored], path: Path) -> Stored:
-    try:
-        content = json.loads(path.read_bytes())
-        version = content.get("format") if isinstance(content, dict) else None
-        if isinstance(version, int) and version > FORMAT:
-            raise DepthlawError(f"{path} has format {version}; this depthlaw reads up to {FORMAT}. Upgrade depthlaw.")
-        return model.model_validate(content)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        reason = " ".join([*map(str, problem["loc"]), problem["msg"].removeprefix("Value error, ")])
-        raise DamagedFileError(path, reason) from error
-    except (ValueError, RecursionError) as error:
-        raise DamagedFileError(path, "it is not whole JSON") from error
-    except OSError as error:
-        raise DamagedFileError(path, str(error.strerror)) from error
-
-
-def read_manifest(folder: Path) -> Manifest:
-    return _read(Manifest, folder / MANIFEST)
-
-
 def open_study(folder: str | Path) -> Study:
     """Read a study. Damaged run files are listed in `damaged` and left out."""
     folder = Path(folder)
     if not (folder / MANIFEST).is_file():
         raise DepthlawError(f"{folder} is not a study: it has no {MANIFEST}. Give a folder that a sweep wrote.")
-    return _with_runs(folder, read_manifest(folder))
+    return _with_runs(folder, read_record(Manifest, folder / MANIFEST))
 
 
 def open_or_begin(folder: Path, manifest: Manifest) -> Study:
@@ -229,12 +178,12 @@ def open_or_begin(folder: Path, manifest: Manifest) -> Study:
     return open_study(folder) if (folder / MANIFEST).exists() else _with_runs(folder, manifest)
 
 
-def stored_settings(folder: Path) -> Settings | None:
+def stored_settings(folder: Path) -> dict[str, Any] | None:
     """The settings of the study in `folder`, or None if one could begin there without overwriting anything."""
     if (folder / MANIFEST).exists():
-        return read_manifest(folder).settings
+        return read_record(Manifest, folder / MANIFEST).settings.model_dump()
     for path in _run_files(folder):
-        return _read(Run, path).settings
+        return read_record(Run, path).settings.model_dump()
     if (folder.exists() and not folder.is_dir()) or (folder / SUMMARY).exists() or (folder / RESNET).exists():
         raise DepthlawError(f"{folder} holds something that is not a depthlaw study. Choose another --out.")
     return None
@@ -248,7 +197,7 @@ def _with_runs(folder: Path, manifest: Manifest) -> Study:
     study = Study(folder, manifest)
     for path in _run_files(folder):
         try:
-            run = _read(Run, path)
+            run = read_record(Run, path)
             if run.settings != study.settings:
                 raise DamagedFileError(path, f"it has another {', '.join(run.settings.differences(study.settings))}")
             if path.name != run_path(folder, run.key).name:
@@ -257,35 +206,3 @@ def _with_runs(folder: Path, manifest: Manifest) -> Study:
         except DamagedFileError as error:
             study.damaged[path] = error.reason
     return study
-
-
-def check_not_a_result(target: Path) -> None:
-    """Refuse to let an export replace a file that holds results."""
-    if target.suffix in (".json", ".safetensors") and target.exists():
-        raise DepthlawError(f"{target} may hold results, and would be overwritten. Give another file name.")
-
-
-def find_folders(root: Path, marker: str = MANIFEST) -> list[Path]:
-    """Folders that hold the file `marker`: `root` itself, or else those up to three levels below it."""
-    if (root / marker).is_file():
-        return [root]
-    return sorted(path.parent for depth in (1, 2, 3) for path in root.glob("*/" * depth + marker))
-
-
-@contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
-    """Be the folder's only writer. The operating system releases the lock if the process is killed."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock", timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise DepthlawError(
-            f"another depthlaw is writing to {folder}. Wait for it to end, or choose another --out."
-        ) from None
-    try:
-        for partial in [*folder.glob(PARTIAL), *folder.glob(f"runs/{PARTIAL}")]:
-            partial.unlink()
-        yield
-    finally:
-        lock.release()

@@ -1,7 +1,5 @@
 """Plans the runs that a study lacks, and trains them."""
 
-import hashlib
-import re
 import time
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator
@@ -9,20 +7,20 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from depthlaw import machine
 from depthlaw.config import HIDDEN_TARGET, Block, RunKey, Settings, SweepConfig, Training, load_config
 from depthlaw.data.dataset import Dataset
 from depthlaw.data.sources import load_dataset
 from depthlaw.data.splits import Parts, split_dataset
-from depthlaw.engines.choice import choose_engine
 from depthlaw.engines.layout import ARITHMETIC
-from depthlaw.errors import DepthlawError, require_extra
+from depthlaw.errors import DepthlawError
+from depthlaw.folders import check_same_settings, default_folder, exclusive
 from depthlaw.limits import check_grid_data, check_stack
-from depthlaw.store import DataInfo, Manifest, Run, Study, exclusive, open_or_begin, stored_settings
+from depthlaw.placement import find_workers
+from depthlaw.records import DataInfo
+from depthlaw.store import Manifest, Run, Study, open_or_begin, stored_settings
 from depthlaw.training import Pack
-from depthlaw.workers import LocalWorkers, Workers, train_all
+from depthlaw.workers import Workers, train_all
 
-RESULTS = Path("results")
 SUMMARY_INTERVAL = 2.0
 
 
@@ -35,7 +33,7 @@ class Sweep:
         self.block = Block(grids=request.grids, depths=request.depths, seeds=request.seeds)
         self.dataset = load_dataset(request.data, request.label_column)
         self.parts = split_dataset(self.dataset, request.split, request.n_train, request.n_test)
-        self.manifest = Manifest(settings=_settings(request, self.dataset, self.parts), data=describe(self.dataset))
+        self.manifest = Manifest(settings=_settings(request, self.dataset, self.parts), data=DataInfo.of(self.dataset))
         check_grid_data(self.dataset, len(self.parts), request.grids[-1])
         for grid in request.grids:
             check_stack(self.manifest.stack(grid, request.depths[-1]))
@@ -43,21 +41,16 @@ class Sweep:
         self._check_folder()
 
     def _default_folder(self, config: str | Path | None) -> Path:
-        """The config's name, and then each setting that a flag changed."""
         base, settings = load_config(config), self.manifest.settings
-        words = [Path(config).stem if config else "original"]
-        if self.config.data != base.data:
-            words.append(f"data-{self.dataset.name}")
-        usual = _settings(base, self.dataset, self.parts)
-        changed = {key: value for key, (value, _) in settings.differences(usual).items() if key != "data"}
+        changed: dict[str, Any] = {"data": self.dataset.name} if self.config.data != base.data else {}
+        differences = settings.differences(_settings(base, self.dataset, self.parts))
+        changed |= {key: value for key, (value, _) in differences.items() if key not in ("data", "arithmetic")}
         changed |= self._changed_sizes(base)
-        words += [key if value is True else f"{key}-{value}" for key, value in changed.items() if value is not None]
-        name = re.sub(r"[^\w.+-]+", "-", "_".join(words).replace("arithmetic-dense", "dense")).strip(".")[:150]
-        stored = stored_settings(RESULTS / name)
-        if name == "published" or stored not in (None, settings):
-            # The config, the data or the arithmetic has changed since that study: this one goes beside it.
-            name += "_" + hashlib.sha256(settings.model_dump_json().encode()).hexdigest()[:8]
-        return RESULTS / name
+        if "arithmetic" in differences:
+            changed["engine"] = "dense" if settings.arithmetic == "dense" else "fast"
+        return default_folder(
+            Path(config).stem if config else "original", changed, settings.model_dump(), stored_settings
+        )
 
     def _changed_sizes(self, base: SweepConfig) -> dict[str, int]:
         sizes = {"n_train": len(self.parts.train), "n_test": len(self.parts.held_out)}
@@ -69,13 +62,7 @@ class Sweep:
         return {key: size for key, size in sizes.items() if size != usual_sizes[key]}
 
     def _check_folder(self) -> None:
-        stored = stored_settings(self.folder)
-        differences = stored.differences(self.manifest.settings) if stored else {}
-        if differences:
-            listed = "; ".join(
-                f"{key} is {_shown(there)} there and {_shown(here)} here" for key, (there, here) in differences.items()
-            )
-            raise DepthlawError(f"{self.folder} holds a study with other settings: {listed}. Choose another --out.")
+        check_same_settings(self.folder, stored_settings(self.folder), self.manifest.settings.model_dump())
 
     def read(self) -> Study:
         """The study as it stands, empty if it has not begun."""
@@ -94,9 +81,12 @@ class Sweep:
     def workers(self) -> tuple[Workers, str | None]:
         return find_workers(self.config.engine, self.config.jobs, self.config.scheduler, self.dataset, self.parts)
 
+    def packs(self, study: Study, workers: Workers) -> list[Pack]:
+        return make_packs(study.manifest, self.missing(study), self.parts, workers)
+
     def train(self, study: Study, workers: Workers) -> Generator[tuple[list[Run], float], None, None]:
         """Train what is missing, and store each run as it finishes. Yields as `train_all` does."""
-        packs = make_packs(study.manifest, self.missing(study), self.parts, workers)
+        packs = self.packs(study, workers)
         study.plan(self.block)
         due = 0.0
         with closing(train_all(workers, packs)) as updates:
@@ -122,32 +112,12 @@ def sweep(config: str | Path | None = None, **flags: Any) -> Study:
     return study
 
 
-def describe(dataset: Dataset) -> DataInfo:
-    _, height, width, channels = dataset.images.shape
-    return DataInfo(
-        name=dataset.name,
-        builtin=dataset.builtin,
-        images=len(dataset),
-        official_test=0 if dataset.official_test is None else int(dataset.official_test.sum()),
-        shape=(height, width, channels),
-        classes=dataset.classes,
-    )
-
-
 def make_packs(manifest: Manifest, keys: Iterable[RunKey], parts: Parts, workers: Workers) -> list[Pack]:
     seeds = defaultdict(list)
     for key in keys:
         seeds[key.grid, key.depth].append(key.seed)
     arms = [Pack(manifest.settings, manifest.stack(*arm), tuple(seeds[arm]), len(parts)) for arm in seeds]
     return [pack for arm in arms for pack in workers.divide(arm)]
-
-
-def find_workers(
-    engine_name: str, jobs: int | None, scheduler: str | None, dataset: Dataset, parts: Parts
-) -> tuple[Workers, str | None]:
-    """Where to train, and why a GPU goes unused if one does."""
-    engine, reason = choose_engine(engine_name)
-    return LocalWorkers(engine, jobs or machine.cores(), dataset, parts), reason
 
 
 def _settings(config: SweepConfig, dataset: Dataset, parts: Parts) -> Settings:
@@ -160,7 +130,3 @@ def _settings(config: SweepConfig, dataset: Dataset, parts: Parts) -> Settings:
         n_test=len(parts.held_out),
         arithmetic="dense" if config.engine == "dense" else ARITHMETIC,
     )
-
-
-def _shown(value: object) -> str:
-    return "unset" if value is None else str(value)[:12]

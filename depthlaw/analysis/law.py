@@ -60,7 +60,9 @@ def decide(peaks: Sequence[Peak]) -> Verdict:
 
     common = set.intersection(*(set(peak.near_best) for peak in peaks))
     enclosed = all(
-        not peak.at_edge and (peak.depths[0] == 1 or peak.excludes(peak.depths[0])) and sets[peak.grid] <= {*peak.depths}
+        not peak.at_edge
+        and (peak.depths[0] == 1 or peak.excludes(peak.depths[0]))
+        and sets[peak.grid] <= {*peak.depths}
         for peak in peaks
     )
     if len(peaks) > 1 and common and enclosed and not rises:

@@ -6,9 +6,12 @@ from typing import Annotated
 import typer
 
 from depthlaw import __version__
+from depthlaw.cli import resnet, retrieval
 from depthlaw.cli.lists import ListCommand
 from depthlaw.cli.report import report
+from depthlaw.cli.reproduce import reproduce
 from depthlaw.cli.sweep import sweep
+from depthlaw.cli.verify import verify
 from depthlaw.errors import DepthlawError
 from depthlaw.terminal import printable
 
@@ -22,6 +25,18 @@ app = typer.Typer(
 )
 app.command(cls=ListCommand)(sweep)
 app.command()(report)
+app.command()(verify)
+app.command()(reproduce)
+
+resnet_app = typer.Typer(
+    help="Train ResNets, and search images with them.", no_args_is_help=True, rich_markup_mode=None
+)
+resnet_app.command(cls=ListCommand)(resnet.train)
+resnet_app.command("eval")(resnet.evaluate)
+resnet_app.command()(retrieval.embed)
+resnet_app.command()(retrieval.search)
+resnet_app.command()(resnet.gradflow)
+app.add_typer(resnet_app, name="resnet")
 
 
 def _show_version(wanted: bool) -> None:

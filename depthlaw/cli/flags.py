@@ -14,9 +14,11 @@ Data = Annotated[
     str | None,
     flag("NAME|PATH", "fashion-mnist (default), sample, mnist, cifar10, cifar100, or IDX, .npz, CSV or a folder."),
 ]
-LabelColumn = Annotated[str | None, flag("COLUMN", "A CSV's label: a name, first, last, or a number from 1.")]
+LabelColumn = Annotated[str | None, flag("COLUMN", "A CSV's label: its name, or first or last.")]
 Out = Annotated[str | None, flag("DIR", "The folder. Default: results/, named after the config and the flags.")]
 Engine = Annotated[str | None, flag("auto|cuda|cpu|dense", "Default auto: cuda if a GPU works, else cpu.")]
+ExactEngine = Annotated[str | None, flag("auto|cuda|cpu", "Default auto: cuda if a GPU works, else cpu.")]
 Jobs = Annotated[str | None, flag("N", "Cores to use. Default: all.")]
 Scheduler = Annotated[str | None, flag("ADDRESS", "Train on this Dask cluster.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead.")]
+Device = Annotated[str | None, flag("auto|cpu|cuda", "Default auto: cuda if PyTorch sees a GPU.")]

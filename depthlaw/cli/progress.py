@@ -14,8 +14,9 @@ QUIET_SECONDS = 60
 
 
 class Meter:
-    def __init__(self, console: Console, total: int) -> None:
-        self.console, self.total, self.done = console, total, 0
+    def __init__(self, console: Console, total: int = 0, done: int = 0) -> None:
+        """`total` and `done` count the items that get a line each, such as runs or epochs."""
+        self.console, self.total, self.done = console, total, done
         self.started = self.spoke = time.monotonic()
         columns = (BarColumn(bar_width=30), TaskProgressColumn(), TextColumn("{task.description}", markup=False))
         self.bar = Progress(*columns, console=console, transient=True, refresh_per_second=4)
@@ -41,7 +42,8 @@ class Meter:
             self.done += 1
             tail = "" if live or self.done == self.total else f" ({left})"
             self._print(f"[{self.done}/{self.total}] {line}{tail}")
-        self.bar.update(self.task, completed=share, description=f"{self.done}/{self.total} done, {left}")
+        count = f"{self.done}/{self.total} done, " if self.total else ""
+        self.bar.update(self.task, completed=share, description=count + left)
         if not live and time.monotonic() - self.spoke > QUIET_SECONDS:
             self._print(f"{share:.0%} done, {left}")
 

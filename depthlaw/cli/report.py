@@ -22,11 +22,11 @@ def report(
     from depthlaw.analysis.currencies import Budget
     from depthlaw.config import ReportConfig
     from depthlaw.files import write_atomically
+    from depthlaw.folders import check_not_a_result
     from depthlaw.options import validate
     from depthlaw.report import export
     from depthlaw.report.subject import collect
     from depthlaw.report.text import show_collection
-    from depthlaw.store import check_not_a_result
 
     limits = validate(ReportConfig, {}, {"max_values": max_values, "max_macs": max_macs}, None)
     for target in filter(None, (html, csv)):

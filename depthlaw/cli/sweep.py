@@ -63,7 +63,6 @@ def sweep(
 def run(console: "Console", request: "Sweep", dry_run: bool) -> "Study":
     """Show the plan, and unless this is a dry run, carry it out."""
     from depthlaw.cli.progress import Meter
-    from depthlaw.sweep import make_packs
 
     workers, unused_gpu = request.workers()
     with closing(workers), nullcontext(request.read()) if dry_run else request.writing() as study:
@@ -73,7 +72,7 @@ def run(console: "Console", request: "Sweep", dry_run: bool) -> "Study":
         for path, reason in study.damaged.items():
             say(console, f"{path} is damaged, and counts as missing: {reason}.", "yellow")
         if dry_run:
-            seconds = workers.estimate(make_packs(study.manifest, missing, request.parts, workers))
+            seconds = workers.estimate(request.packs(study, workers))
             say(console, f"Time    estimated at {duration(seconds)}. Nothing was trained or written.")
             return study
         with Meter(console, len(missing)) as meter, closing(request.train(study, workers)) as updates:
@@ -85,20 +84,18 @@ def run(console: "Console", request: "Sweep", dry_run: bool) -> "Study":
 
 def describe_run(run: "Run") -> str:
     outcome = "diverged" if run.acc is None else f"accuracy {run.acc:.4f}"
-    return f"{run.grid}x{run.grid} depth {run.depth} seed {run.seed}: {outcome}"
+    return f"{run.key}: {outcome}"
 
 
 def _show_plan(console: "Console", request: "Sweep", missing: int) -> None:
     from depthlaw.report.sentences import spans
 
     data, settings, block = request.manifest.data, request.manifest.settings, request.block
-    names = ", ".join(data.classes[:10]) + (", ..." if len(data.classes) > 10 else "")
     widths = ", ".join(f"{grid}x{grid} ({settings.channels_at(grid)} ch)" for grid in block.grids)
     others = settings.model_dump(exclude={"data", "n_train", "n_test", "split", "arithmetic"}, exclude_none=True)
     total = len(block.runs())
     for line in (
-        f"Data    {data.name}: {data.images:,} images of {'x'.join(map(str, data.shape))}, "
-        f"{len(data.classes):,} classes ({names})",
+        f"Data    {data.summary()}",
         f"Split   {settings.split}: {settings.n_train:,} to train, {settings.n_test:,} held out",
         f"Stacks  {widths}; depths {spans(block.depths)}; seeds {spans(block.seeds)}",
         "Method  " + ", ".join(f"{key} {str(value).lower()}" for key, value in others.items()),

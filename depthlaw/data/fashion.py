@@ -1,23 +1,81 @@
 """Fashion-MNIST, and the sample of it that ships in the package."""
 
-import gzip
+import logging
+import os
+import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from depthlaw.data.assemble import assemble
+from depthlaw.data.cache import cache_folder
 from depthlaw.data.dataset import Dataset
+from depthlaw.data.idx import find_image_files, read_pair
+from depthlaw.errors import DepthlawError
 
+NAME = "fashion-mnist"
 CLASSES = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
+SHA256 = "323a48fca4fcc4d645b4ff3773dde515e0dd3b3502f15b549a3ade0be6637443"
+"""Of the decoded content, since Debian recompressed the files and MNIST's have the same names."""
+URL = "https://storage.googleapis.com/tensorflow/tf-keras-datasets/"
+FILES = [f"{part}-{kind}-ubyte.gz" for part in ("train", "t10k") for kind in ("labels-idx1", "images-idx3")]
 DEBIAN = Path("/usr/share/datasets/fashion-mnist")
+TIMEOUT = (3, 60)
+
+
+def as_fashion(dataset: Dataset) -> Dataset | None:
+    """With its names and parts, if these are Fashion-MNIST's images in their usual order."""
+    if dataset.sha256 != SHA256:
+        return None
+    test = np.arange(len(dataset)) >= len(dataset) * 6 // 7
+    return replace(dataset, name=NAME, classes=CLASSES, official_test=test, builtin=True)
+
+
+def _read(folder: Path) -> Dataset:
+    parts = [read_pair(path) for path in find_image_files(folder)]
+    dataset = as_fashion(assemble(NAME, folder, parts)) if parts else None
+    if dataset is None:
+        raise DepthlawError(f"{folder} does not hold all of Fashion-MNIST.")
+    return dataset
 
 
 def load_fashion() -> Dataset:
-    def read(kind: str, header: int) -> np.ndarray:
-        files = (DEBIAN / f"{part}-{kind}-ubyte.gz" for part in ("train", "t10k"))
-        return np.concatenate([np.frombuffer(gzip.decompress(f.read_bytes()), np.uint8, offset=header) for f in files])
+    """From depthlaw's cache, Keras's or Debian's package, and otherwise downloaded into the first."""
+    keras = Path(os.environ.get("KERAS_HOME") or Path.home() / ".keras")
+    own, passed_over = cache_folder() / NAME, []
+    for folder in filter(Path.is_dir, (own, keras / "datasets" / NAME, DEBIAN)):
+        try:
+            return _read(folder)
+        except DepthlawError as error:
+            passed_over.append(f"\nPassed over: {error}")
+    try:
+        return _download(own)
+    except DepthlawError as error:
+        raise DepthlawError(
+            f"Fashion-MNIST is not on this machine, and its download failed: {error} Try again online, or install "
+            f"Debian's dataset-fashion-mnist, or put its four .gz files in {own}, or use --data sample."
+            + "".join(passed_over)
+        ) from error
 
-    images, labels = read("images-idx3", 16).reshape(-1, 28, 28, 1), read("labels-idx1", 8).astype(np.int32)
-    return Dataset("fashion-mnist", images, labels, CLASSES, np.arange(len(labels)) >= 60_000, builtin=True)
+
+def _download(folder: Path) -> Dataset:
+    """Files reach `folder` only once their content has been checked."""
+    import pooch
+
+    pooch.get_logger().setLevel(logging.WARNING)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".download-") as staging:
+        for name in FILES:
+            try:
+                pooch.retrieve(URL + name, None, name, staging, downloader=pooch.HTTPDownloader(timeout=TIMEOUT))
+            except OSError as error:
+                raise DepthlawError(f"{name}: {error.strerror or type(error).__name__}.") from error
+        dataset = _read(Path(staging))
+        folder.mkdir(exist_ok=True)
+        for name in FILES:
+            Path(staging, name).replace(folder / name)
+    return dataset
 
 
 def load_sample() -> Dataset:

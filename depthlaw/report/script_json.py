@@ -46,7 +46,9 @@ def read_script_json(path: Path) -> tuple[list[Arm], str]:
         alive = 0 if entry.acc is None or entry.sd is None else len(accuracies) or seeds
         mean, sd = (entry.acc, entry.sd) if alive else (None, None)
         values = entry.K + 2 * depth * entry.chan * grid**2
-        arms.append(Arm(grid, depth, alive, mean, sd, values, entry.K, entry.macs, entry.chan, total - alive, accuracies))
+        arms.append(
+            Arm(grid, depth, alive, mean, sd, values, entry.K, entry.macs, entry.chan, total - alive, accuracies)
+        )
 
     noise = f"{ASSUMED_IMAGES:,} held-out images, with unpaired binomial noise and Satterthwaite's degrees of freedom"
     if all(entry.runs for entry in entries.values()):

@@ -105,7 +105,7 @@ def cautions(subject: Subject) -> list[str]:
         if missing := len(study.missing()):
             found.append(f"Partial: {missing:,} of {missing + len(study.runs):,} runs are not trained yet.")
         found += [f"Left out the damaged file {path}: {reason}." for path, reason in study.damaged.items()]
-        if study.manifest.data.builtin and study.manifest.data.name == "sample":
+        if study.manifest.data.is_sample:
             found.append("This is the bundled sample of Fashion-MNIST, not the full set.")
         if study.settings.split == "pooled" and study.manifest.data.official_test:
             found.append("The split is pooled, so accuracies are not comparable with published ones.")
@@ -164,7 +164,7 @@ def one_line(subject: Subject) -> str:
     marks = {
         "partial": study and study.missing(),
         "damaged files": study and study.damaged,
-        "sample": study and study.manifest.data.builtin and study.manifest.data.name == "sample",
+        "sample": study and study.manifest.data.is_sample,
     }
     flags = "".join(f", {mark}" for mark, holds in marks.items() if holds)
     return f"{subject.findings.verdict.word}{flags} ({sets or 'no result'})"

@@ -9,9 +9,10 @@ from depthlaw.analysis.currencies import Budget
 from depthlaw.analysis.findings import Findings, analyse
 from depthlaw.analysis.noise import Arm
 from depthlaw.errors import DepthlawError
+from depthlaw.folders import find_folders
 from depthlaw.report.script_json import ASSUMED_IMAGES, read_script_json
 from depthlaw.stack import Stack
-from depthlaw.store import MANIFEST, RESNET, SUMMARY, Run, Study, find_folders, open_study
+from depthlaw.store import MANIFEST, RESNET, SUMMARY, Run, Study, open_study
 
 SCRIPT_MOST_IMAGES = 50_000
 
@@ -89,7 +90,7 @@ def collect(path: Path, budget: Budget | None = None) -> Collection:
     if path.is_file():
         return Collection([of_script_json(path, budget)], [], [])
 
-    folders, resnets = find_folders(path), find_folders(path, RESNET)
+    folders, resnets = find_folders(path, MANIFEST), find_folders(path, RESNET)
     if not folders and not resnets:
         if (path / SUMMARY).is_file():
             return collect(path / SUMMARY, budget)

@@ -1,2 +1,61 @@
-def one_line(folder):
-    return ""
+"""What is known about a trained ResNet besides its weights. Nothing here needs torch."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from depthlaw.errors import DepthlawError
+from depthlaw.records import FORMAT, DataInfo, Record, read_record
+from depthlaw.resnet.config import Architecture, Recipe
+from depthlaw.store import RESNET
+
+
+class Intake(Record):
+    """How a picture becomes a model's input."""
+
+    shape: tuple[int, int, int]
+    """Height, width and channels."""
+    mean: tuple[float, ...]
+    sd: tuple[float, ...]
+    crop: float = 1.0
+    """The share of the shorter side that the centre crop keeps."""
+    resampling: Literal["bicubic", "bilinear"] = "bicubic"
+
+
+class Epoch(Record):
+    loss: float
+    train_acc: float
+    """On the augmented images, as they were trained on."""
+    val_acc: float | None
+    seconds: float
+
+
+class ResNetRecord(Record):
+    format: int = FORMAT
+    architecture: Architecture
+    recipe: Recipe
+    data: DataInfo
+    data_sha256: str
+    n_train: int
+    intake: Intake
+    precision: Literal["fp32", "bf16"]
+    hardware: str
+    versions: dict[str, str]
+    history: tuple[Epoch, ...] = ()
+    test_acc: float | None = None
+    """Measured once, after the last epoch."""
+
+    def settings(self) -> dict[str, Any]:
+        """What must be equal for one command to resume another's training."""
+        return {"data": self.data_sha256, "n_train": self.n_train} | dict(self.architecture) | dict(self.recipe)
+
+    def summary(self) -> str:
+        data = "the bundled sample" if self.data.is_sample else self.data.name
+        state = "not finished" if self.test_acc is None else f"test accuracy {self.test_acc:.4f}"
+        return f"{self.architecture.label} on {data}, {len(self.history)} of {self.recipe.epochs} epochs, {state}"
+
+
+def one_line(folder: Path) -> str:
+    try:
+        return read_record(ResNetRecord, folder / RESNET).summary()
+    except DepthlawError as error:
+        return str(error)

@@ -1,0 +1,147 @@
+"""`depthlaw resnet train`, `eval` and `gradflow`."""
+
+import json
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from depthlaw.cli.flags import Config, Data, Device, Json, LabelColumn, Out, flag
+from depthlaw.cli.interrupts import resumable
+from depthlaw.errors import DepthlawError, require_resnet
+from depthlaw.terminal import Table, duration, make_console, say, show_table
+
+Model = Annotated[str | None, flag("N", "18, 34, 50, 101 or 152, or for small images 20, 32, 56 or 110.")]
+
+
+def train(
+    config: Config = None,
+    data: Data = None,
+    label_column: LabelColumn = None,
+    n_train: Annotated[str | None, flag("N", "Default: all but the test and validation images.")] = None,
+    epochs: Annotated[str | None, flag("N", "Default 10.")] = None,
+    batch: Annotated[str | None, flag("N", "Default 64.")] = None,
+    lr: Annotated[str | None, flag("RATE", "The peak learning rate. Default 0.15.")] = None,
+    weight_decay: Annotated[str | None, flag("X", "Default 5e-4.")] = None,
+    label_smoothing: Annotated[str | None, flag("X", "Default 0.1.")] = None,
+    shift: Annotated[str | None, flag("N", "Shift images by up to this many pixels. Default 1.")] = None,
+    erase: Annotated[str | None, flag("N", "Erase a square of this side from each image. Default 0.")] = None,
+    flip: Annotated[
+        bool | None, flag("", "Mirror images. Default: Fashion-MNIST and CIFAR.", "--flip/--no-flip")
+    ] = None,
+    seed: Annotated[str | None, flag("N", "Default 0.")] = None,
+    model: Model = None,
+    block: Annotated[str | None, flag("basic|bottleneck", "In place of the model's own.")] = None,
+    layers: Annotated[list[str] | None, flag("N...", "Blocks in each stage, in place of the model's own.")] = None,
+    base_width: Annotated[str | None, flag("N", "The first stage's channels, in place of the model's own.")] = None,
+    plain: Annotated[bool | None, flag("", "No shortcuts.", "--plain/--no-plain")] = None,
+    zero_init: Annotated[
+        bool | None, flag("", "Start branches at zero (default).", "--zero-init/--no-zero-init")
+    ] = None,
+    device: Device = None,
+    precision: Annotated[str | None, flag("auto|fp32|bf16", "Default auto: bf16 where the hardware has it.")] = None,
+    compile: Annotated[bool | None, flag("", "Default: only long runs on a GPU.", "--compile/--no-compile")] = None,
+    out: Out = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything, and show the plan.")] = False,
+) -> None:
+    """Train a ResNet, by default ResNet-20 on Fashion-MNIST. The same command resumes."""
+    flags = {name: value for name, value in locals().items() if name != "dry_run"}
+    require_resnet()
+    with resumable("Finished epochs are kept. Run the same command to go on."):
+        from depthlaw.cli.progress import Meter
+        from depthlaw.files import write_atomically
+        from depthlaw.resnet.plots import curves
+        from depthlaw.resnet.train import Job
+
+        console, job = make_console(), Job(**flags)
+        record, parts = job.record, job.parts
+        for line in (
+            f"Data    {record.data.summary()}",
+            f"Split   {len(parts.train):,} to train, {len(parts.held_out):,} to validate, {len(parts.test):,} to test",
+            f"Model   {record.architecture.label}, {job.parameters:,} parameters",
+            f"Device  {record.hardware}, {record.precision}",
+            f"Folder  {job.folder}: {len(record.history)} of {record.recipe.epochs} epochs stored",
+        ):
+            say(console, line, indent=8)
+        if dry_run:
+            return
+        with Meter(console, record.recipe.epochs, len(record.history)) as meter, closing(job.train()) as updates:
+            for epoch, share in updates:
+                lines = []
+                if epoch:
+                    validation = "" if epoch.val_acc is None else f", validation {epoch.val_acc:.4f}"
+                    lines.append(f"loss {epoch.loss:.4f}, training {epoch.train_acc:.4f}{validation}")
+                meter.update(share, lines)
+        write_atomically(job.folder / "curves.png", curves(job.record))
+        say(console, job.record.summary(), "bold")
+        say(console, f"Took {duration(meter.elapsed())}; the checkpoint and curves.png are in {job.folder}")
+
+
+def evaluate(
+    folder: Annotated[Path, typer.Argument(help="What `resnet train` wrote.")] = Path("results/resnet"),
+    data: Annotated[str | None, flag("PATH", "Where its data is, unless that is built in.")] = None,
+    label_column: LabelColumn = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Accuracy on the test set, overall and by class."""
+    require_resnet()
+    from depthlaw.resnet.evaluate import evaluate
+
+    found = evaluate(folder, data, label_column, device or "auto")
+    if as_json:
+        facts = {"accuracy": found.accuracy, "images": found.images, "epochs": len(found.record.history)}
+        print(json.dumps(facts | {"classes": [asdict(each) for each in found.classes]}, indent=2))
+        return
+    console = make_console()
+    say(console, f"Accuracy {found.accuracy:.4f} on {found.images:,} test images.", "bold")
+    say(console, found.record.summary())
+    console.print()
+    rows = [[c.name, f"{c.images:,}", "-" if c.accuracy is None else f"{c.accuracy:.4f}"] for c in found.classes]
+    show_table(console, Table("By class", ["class", "images", "accuracy"], rows))
+
+
+def gradflow(
+    model: Model = None,
+    data: Annotated[str, flag("NAME|PATH", "Where the batch comes from. Default: the bundled sample.")] = "sample",
+    label_column: LabelColumn = None,
+    batch: Annotated[str | None, flag("N", "Default 64.")] = None,
+    seed: Annotated[str | None, flag("N", "Default 0.")] = None,
+    weight: Annotated[str | None, flag("X", "Each layer's weight in the scalar chain. Default 0.1.")] = None,
+    plot: Annotated[Path, flag("FILE", "PNG, PDF or SVG. Default results/gradflow.png.")] = Path(
+        "results/gradflow.png"
+    ),
+    as_json: Json = False,
+) -> None:
+    """The gradient's norm by layer, plain against residual (56 layers by default), beside the scalar chain."""
+    require_resnet()
+    from depthlaw.data.sources import load_dataset
+    from depthlaw.files import write_atomically
+    from depthlaw.options import validate
+    from depthlaw.resnet.config import FlowConfig
+    from depthlaw.resnet.gradflow import measure_flow
+    from depthlaw.resnet.plots import flow_figure
+
+    config = validate(FlowConfig, {}, {"model": model, "batch": batch, "seed": seed, "weight": weight}, None)
+    kind = plot.suffix.lower().lstrip(".")
+    if kind not in ("png", "pdf", "svg"):
+        raise DepthlawError(f"--plot must end in .png, .pdf or .svg; got {plot}.")
+    dataset = load_dataset(data, label_column)
+    flows = measure_flow(config, dataset)
+    write_atomically(plot, flow_figure(flows, kind))
+    if as_json:
+        print(json.dumps([flow._asdict() for flow in flows], indent=2))
+        return
+    console, first, last = make_console(), flows[0], flows[-1]
+    rows = [[str(layer), *(f"{norm:.2e}" for norm in norms)] for layer, *norms in flows]
+    headers = ["layer", "plain", "residual", "chain plain", "chain residual"]
+    show_table(console, Table(f"Gradient norm at each block's input, {config.model} layers, untrained", headers, rows))
+    console.print()
+    say(
+        console,
+        f"On one batch of {dataset.name}, the gradient at the first block is {first.plain / last.plain:.3g} times that "
+        f"at the last in the plain network, and {first.residual / last.residual:.3g} times in the residual one. The "
+        f"chain has one layer of weight {config.weight:g} for each block, and no BatchNorm to rescale it. See {plot}",
+    )

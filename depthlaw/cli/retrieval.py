@@ -1,0 +1,76 @@
+"""`depthlaw resnet embed` and `search`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from depthlaw.cli.flags import Device, Json, LabelColumn, flag
+from depthlaw.errors import require_resnet
+from depthlaw.terminal import Table, counted, make_console, say, show_table
+
+INDEX = Path("results/index.safetensors")
+
+
+def embed(
+    model: Annotated[
+        str, flag("DIR|NAME", "A checkpoint (default results/resnet), or timm/resnet18.a1_in1k.")
+    ] = "results/resnet",
+    data: Annotated[
+        str, flag("NAME|PATH", "A dataset (default fashion-mnist), or a folder of images.")
+    ] = "fashion-mnist",
+    label_column: LabelColumn = None,
+    out: Annotated[Path, flag("FILE", f"Default {INDEX}.")] = INDEX,
+    device: Device = None,
+) -> None:
+    """Index a dataset or a folder of images."""
+    require_resnet()
+    from depthlaw.cli.progress import Meter
+    from depthlaw.resnet.pretrained import load_encoder
+    from depthlaw.resnet.retrieval import build_index, check_replaceable
+
+    console = make_console()
+    check_replaceable(out)
+    encoder = load_encoder(model)
+    with Meter(console) as meter:
+        index, unreadable = build_index(encoder, data, label_column, device or "auto", meter.update)
+    index.save(out)
+    for problem in unreadable:
+        say(make_console(stderr=True), f"Left out: {problem}", "yellow")
+    say(console, f"Indexed {counted(len(index.names), 'image')} in {index.embeddings.shape[1]:,} dimensions: {out}")
+
+
+def search(
+    index: Annotated[Path, typer.Argument(help="What `resnet embed` wrote.")],
+    images: Annotated[list[Path], typer.Argument(help="The image files to look for.")],
+    top: Annotated[str | None, flag("N", "Neighbours for each image. Default 5.", "--top", "-k")] = None,
+    model: Annotated[str | None, flag("DIR|NAME", "Where the index's model is, if it has moved.")] = None,
+    html: Annotated[Path | None, flag("FILE", "Write a page that shows the neighbours.")] = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Find the nearest neighbours of some images in an index."""
+    require_resnet()
+    from depthlaw.files import write_atomically
+    from depthlaw.folders import check_not_a_result
+    from depthlaw.options import validate
+    from depthlaw.resnet import retrieval
+    from depthlaw.resnet.config import SearchConfig
+    from depthlaw.resnet.gallery import gallery
+    from depthlaw.resnet.pretrained import load_encoder
+
+    config, stored = validate(SearchConfig, {}, {"top": top}, None), retrieval.load_index(index)
+    results = retrieval.search(stored, load_encoder(model or stored.record.model), images, config.top, device or "auto")
+    if html:
+        check_not_a_result(html)
+        write_atomically(html, gallery(stored, images, results))
+    found = list(zip(map(str, images), results, strict=True))
+    if as_json:
+        print(
+            json.dumps([{"query": query, "neighbours": [n._asdict() for n in each]} for query, each in found], indent=2)
+        )
+        return
+    for query, each in found:
+        rows = [[str(rank), f"{neighbour.score:.4f}", neighbour.name] for rank, neighbour in enumerate(each, 1)]
+        show_table(make_console(), Table(query, ["rank", "cosine", "image"], rows))

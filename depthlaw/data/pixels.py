@@ -1,0 +1,118 @@
+"""Brings pixels of any layout and type to one form, so that the same images are the same data in every format."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from depthlaw.data.bounds import MAX_SIDE, check_at_most
+from depthlaw.errors import DepthlawError
+
+CHUNK = 1 << 22
+NEAR_WHOLE = 0.15
+"""Eight-bit pixels that were divided by 255 and saved with three decimals come back within this of a whole number."""
+
+
+def flat_shape(count: int) -> tuple[int, int] | None:
+    """The side and channels of a square image of that many values."""
+    for channels in (1, 3):
+        side = math.isqrt(count // channels)
+        if side > 1 and side * side * channels == count:
+            return side, channels
+    return None
+
+
+def standard_pixels(source: object, images: np.ndarray) -> np.ndarray:
+    """[image, row, column, channel] as uint8 if that loses nothing, and otherwise uint16. Grey has one channel."""
+    if images.dtype.kind not in "buif":
+        raise DepthlawError(f"{source}: the images hold {images.dtype}, not numbers. Save them as integers or floats.")
+    images = _channels_last(source, _whole_numbers(source, images))
+    check_at_most(source, max(images.shape[1:3]), MAX_SIDE, "pixels along a side", "Shrink the images")
+    if images.shape[3] == 4:
+        alpha = images[..., 3]
+        if alpha.min() != alpha.max():
+            raise DepthlawError(f"{source}: the images have a fourth channel that varies. Save them as grey or RGB.")
+        images = images[..., :3]
+    if images.shape[3] == 3 and all((chunk == chunk[..., :1]).all() for chunk in _chunks(images)):
+        images = images[..., :1]
+    return images
+
+
+def _chunks(images: np.ndarray) -> Iterator[np.ndarray]:
+    step = max(1, CHUNK // images[0].size)
+    return (images[start : start + step] for start in range(0, len(images), step))
+
+
+def _whole_numbers(source: object, images: np.ndarray) -> np.ndarray:
+    low, high = float(images.min()), float(images.max())
+    if not math.isfinite(high - low):
+        first = next(number for number, image in enumerate(images) if not np.isfinite(image).all() or high > 1e307)
+        raise DepthlawError(f"{source}: image {first} has a pixel that is NaN or infinite. Mend or remove that image.")
+    if low == high:
+        raise DepthlawError(f"{source}: every pixel is {low:g}. Check that the file holds the images.")
+    if images.dtype == np.uint8 and high > 1:
+        return images
+
+    def scaled(chunk: np.ndarray, zero: float, unit: float) -> np.ndarray:
+        return (chunk.astype(np.float64) - zero) / unit
+
+    # The ways in which whole pixels are commonly stored: the value of black, a step, and how many steps there are.
+    # A step that is exact allows no rounding.
+    guesses = [(0, 1 / 255, 255), (0, 1, 255), (0, 257, 255), (0, 1, 65535), (low, (high - low) / 255, 255)]
+    for zero, unit, top in guesses:
+        tolerance = 0 if unit in (1, 257) else NEAR_WHOLE if images.dtype.kind == "f" else 1e-6
+        in_range = low >= zero and (high - zero) / unit <= top + tolerance and (high - zero) / unit >= 1
+        values = (scaled(chunk, zero, unit) for chunk in _chunks(images))
+        if in_range and all(np.abs(each - np.round(each)).max() <= tolerance for each in values):
+            break
+    else:
+        zero, unit, top = low, (high - low) / 65535, 65535
+    dtype = np.uint8 if top == 255 else np.uint16
+    whole = np.concatenate([np.round(scaled(chunk, zero, unit)).astype(dtype) for chunk in _chunks(images)])
+    if unit not in (1, 257):
+        _check_nothing_is_crushed(source, images, whole, low, high)
+    return whole
+
+
+def _check_nothing_is_crushed(source: object, images: np.ndarray, whole: np.ndarray, low: float, high: float) -> None:
+    """One wild value, such as a code for "missing", would stretch the scale until the real pixels had a few levels."""
+    before, after = (len(np.unique(next(_chunks(array)).ravel()[:100_000])) for array in (images, whole))
+    if after < 32 and before > 4 * after + 32:
+        raise DepthlawError(
+            f"{source}: pixels run from {low:g} to {high:g}, far beyond most of them. Mend the outliers."
+        )
+
+
+def _channels_last(source: object, images: np.ndarray) -> np.ndarray:
+    if images.ndim == 2 and (found := flat_shape(images.shape[1])):
+        images = _unflatten(source, images, *found)
+    elif images.ndim == 3:
+        images = images[..., None]
+    elif images.ndim == 4 and images.shape[1] in (1, 3, 4) and images.shape[1] < images.shape[3] != 1:
+        images = images.transpose(0, 2, 3, 1)
+    if images.ndim != 4 or images.shape[3] not in (1, 3, 4) or min(images.shape[1:3]) < 2:
+        raise DepthlawError(
+            f"{source}: an image has shape {images.shape[1:]}. Give rows x columns, with 1 or 3 channels first or "
+            "last, or a flat square."
+        )
+    return images
+
+
+def _unflatten(source: object, images: np.ndarray, side: int, channels: int) -> np.ndarray:
+    """Flat colour may be pixel by pixel or plane by plane. Read the wrong way, a picture is far rougher."""
+    by_pixel = images.reshape(-1, side, side, channels)
+    by_plane = images.reshape(-1, channels, side, side).transpose(0, 2, 3, 1)
+    if channels == 1:
+        return by_pixel
+
+    def roughness(pictures: np.ndarray) -> float:
+        some = pictures[:: max(1, len(pictures) // 200)].astype(np.float32)
+        return sum(float(np.abs(np.diff(some, axis=axis)).mean()) for axis in (1, 2))
+
+    smooth, rough = sorted((by_pixel, by_plane), key=roughness)
+    if roughness(rough) < 1.1 * roughness(smooth):
+        raise DepthlawError(
+            f"{source}: cannot tell whether each row lists its colours pixel by pixel or plane by plane. "
+            f"Save the images in an .npz with shape [n, {side}, {side}, 3]."
+        )
+    return smooth

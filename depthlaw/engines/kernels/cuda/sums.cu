@@ -1,0 +1,32 @@
+// Long sums, in the order that the CPU kernels keep: a warp takes a segment, and its threads are the lanes.
+
+static_assert(THREADS == SUM_LANES * SUM_SEGMENTS, "a block is one long sum");
+
+// Adds the upper half of each N threads onto the lower half until one is left. All N get the result.
+template <int N> INLINE float tree(float value) {
+  UNROLL for (int half = N / 2; half; half /= 2) value += __shfl_xor_sync(~0u, value, half);
+  return value;
+}
+
+// WAYS sums over `count` floats at once, by the whole block. `term(i, chains)` adds element i onto each sum's chain.
+template <int WAYS, class Term> INLINE void long_sums(int count, const Term& term, float* results) {
+  __shared__ float segments[WAYS][THREADS];
+  const int lane = threadIdx.x % SUM_LANES, length = segment_length(count), start = threadIdx.x / SUM_LANES * length;
+  float chains[WAYS] = {};
+#pragma unroll 4
+  for (int i = start + lane, end = smaller(start + length, count); i < end; i += SUM_LANES) term(i, chains);
+  __syncthreads();  // the previous sum has been read
+  UNROLL for (int way = 0; way < WAYS; way++) segments[way][threadIdx.x] = chains[way];
+  __syncthreads();
+  UNROLL for (int way = 0; way < WAYS; way++) {
+    float total = 0.f;
+    UNROLL for (int segment = 0; segment < SUM_SEGMENTS; segment++) total += segments[way][segment * SUM_LANES + lane];
+    results[way] = tree<SUM_LANES>(total);
+  }
+}
+
+INLINE float long_sum(const float* values, int count) {
+  float result;
+  long_sums<1>(count, [&](int i, float* chain) { *chain += values[i]; }, &result);
+  return result;
+}

@@ -1,0 +1,72 @@
+"""Folders of results: naming them, finding them, and keeping them from harm."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from depthlaw.errors import DepthlawError
+from depthlaw.files import PARTIAL
+
+RESULTS = Path("results")
+
+Facts = dict[str, Any]
+
+
+def default_folder(name: str, changed: Facts, settings: Facts, stored_in: Callable[[Path], Facts | None]) -> Path:
+    """`results/`, the config's name, and then each setting that a flag changed."""
+    words = [key if value is True else f"{key}-{value}" for key, value in changed.items() if value is not None]
+    name = re.sub(r"[^\w.+-]+", "-", "_".join([name, *words])).strip(".-")[:120]
+    if name in ("", "published") or stored_in(RESULTS / name) not in (None, settings):
+        # The config, the data or the arithmetic has changed since that folder was made, so this goes beside it.
+        name += "_" + hashlib.sha256(repr(settings).encode()).hexdigest()[:8]
+    return RESULTS / name
+
+
+def check_same_settings(folder: Path, stored: Facts | None, wanted: Facts) -> None:
+    def shown(value: object) -> str:
+        return "unset" if value is None else str(value)[:16]
+
+    if stored is not None and stored != wanted:
+        differences = [
+            f"{key} is {shown(stored[key])} there and {shown(value)} here"
+            for key, value in wanted.items()
+            if stored[key] != value
+        ]
+        raise DepthlawError(f"{folder} holds other settings: {'; '.join(differences)}. Choose another --out.")
+
+
+def check_not_a_result(target: Path) -> None:
+    """Refuse to let an export replace a file that holds results."""
+    if target.suffix in (".json", ".safetensors") and target.exists():
+        raise DepthlawError(f"{target} may hold results, and would be overwritten. Give another file name.")
+
+
+def find_folders(root: Path, marker: str) -> list[Path]:
+    """Folders that hold the file `marker`: `root` itself, or else those up to three levels below it."""
+    if (root / marker).is_file():
+        return [root]
+    return sorted(path.parent for depth in (1, 2, 3) for path in root.glob("*/" * depth + marker))
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Be the folder's only writer. The operating system releases the lock if the process is killed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock", timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise DepthlawError(
+            f"another depthlaw is writing to {folder}. Wait for it to end, or choose another --out."
+        ) from None
+    try:
+        for partial in [*folder.glob(PARTIAL), *folder.glob(f"runs/{PARTIAL}")]:
+            partial.unlink()
+        yield
+    finally:
+        lock.release()

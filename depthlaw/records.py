@@ -1,0 +1,84 @@
+"""The JSON records that depthlaw stores, and how any of them is read back."""
+
+import json
+from pathlib import Path
+from typing import Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from depthlaw.data.dataset import Dataset
+from depthlaw.errors import DepthlawError
+
+FORMAT = 1
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class DataInfo(Record):
+    """What the data was. Its identity is a hash of its content, not this name."""
+
+    name: str
+    builtin: bool
+    """Whether `--data NAME` finds it."""
+    images: int
+    official_test: int
+    """How many of them are an official test set."""
+    shape: tuple[int, int, int]
+    """Height, width and channels."""
+    classes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Self:
+        _, height, width, channels = dataset.images.shape
+        return cls(
+            name=dataset.name,
+            builtin=dataset.builtin,
+            images=len(dataset),
+            official_test=0 if dataset.official_test is None else int(dataset.official_test.sum()),
+            shape=(height, width, channels),
+            classes=dataset.classes,
+        )
+
+    @property
+    def is_sample(self) -> bool:
+        return self.builtin and self.name == "sample"
+
+    def summary(self) -> str:
+        names = ", ".join(self.classes[:10]) + (", ..." if len(self.classes) > 10 else "")
+        shape = "x".join(map(str, self.shape))
+        return f"{self.name}: {self.images:,} images of {shape}, {len(self.classes):,} classes ({names})"
+
+
+class DamagedFileError(DepthlawError):
+    def __init__(self, path: Path, reason: str) -> None:
+        super().__init__(
+            f"{path} is damaged: {reason}. Restore it from a copy, or delete it and run the command again."
+        )
+        self.reason = reason
+
+
+Stored = TypeVar("Stored", bound=Record)
+
+
+def parse_record(model: type[Stored], text: str | bytes, path: Path) -> Stored:
+    try:
+        content = json.loads(text)
+        version = content.get("format") if isinstance(content, dict) else None
+        if isinstance(version, int) and version > FORMAT:
+            raise DepthlawError(f"{path} has format {version}; this depthlaw reads up to {FORMAT}. Upgrade depthlaw.")
+        return model.model_validate(content)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        reason = " ".join([*map(str, problem["loc"]), problem["msg"].removeprefix("Value error, ")])
+        raise DamagedFileError(path, reason) from error
+    except (ValueError, RecursionError) as error:
+        raise DamagedFileError(path, "it is not whole JSON") from error
+
+
+def read_record(model: type[Stored], path: Path) -> Stored:
+    try:
+        return parse_record(model, path.read_bytes(), path)
+    except OSError as error:
+        raise DamagedFileError(path, str(error.strerror)) from error

@@ -1,0 +1,75 @@
+"""A ResNet's folder. One safetensors file holds all that a resume needs, so it is never half old and half new."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from depthlaw.errors import DepthlawError
+from depthlaw.files import write_atomically
+from depthlaw.records import DamagedFileError, parse_record
+from depthlaw.resnet.config import Architecture
+from depthlaw.resnet.model import ResNet
+from depthlaw.resnet.record import ResNetRecord
+from depthlaw.store import RESNET
+
+CHECKPOINT = "checkpoint.safetensors"
+MOMENTUM = "momentum."
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    record: ResNetRecord
+    weights: dict[str, Tensor]
+    momentum: dict[str, Tensor]
+
+    def save(self, folder: Path) -> None:
+        tensors = self.weights | {MOMENTUM + name: tensor for name, tensor in self.momentum.items()}
+        tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+        metadata = {"depthlaw": self.record.model_dump_json(), "sha256": weights_sha256(tensors)}
+        write_atomically(folder / CHECKPOINT, safetensors.torch.save(tensors, metadata))
+        write_record(self.record, folder)
+
+
+def write_record(record: ResNetRecord, folder: Path) -> None:
+    """A copy of the checkpoint's record, for people and for `depthlaw report`."""
+    write_atomically(folder / RESNET, record.model_dump_json(indent=2) + "\n")
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    """From a folder, or from the file in it."""
+    path = path / CHECKPOINT if path.is_dir() else path
+    if not path.is_file():
+        raise DepthlawError(f"there is no checkpoint at {path}. Give a folder that `depthlaw resnet train` wrote.")
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except SafetensorError as error:
+        raise DamagedFileError(path, "it is not a whole safetensors file") from error
+    if "depthlaw" not in metadata:
+        raise DepthlawError(f"{path} is not a depthlaw checkpoint. Give a folder that `depthlaw resnet train` wrote.")
+    record = parse_record(ResNetRecord, metadata["depthlaw"], path)
+    if metadata.get("sha256") != weights_sha256(tensors):
+        raise DamagedFileError(path, "its weights do not match their hash")
+    momentum = {name.removeprefix(MOMENTUM): tensors.pop(name) for name in list(tensors) if name.startswith(MOMENTUM)}
+    return Checkpoint(record, tensors, momentum)
+
+
+def model_with(architecture: Architecture, weights: dict[str, Tensor]) -> ResNet:
+    with torch.device("meta"):
+        model = ResNet(architecture)
+    model.load_state_dict(weights, assign=True)
+    return model.float().eval()
+
+
+def weights_sha256(tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(name.encode())
+        digest.update(tensor.contiguous().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()

@@ -1,0 +1,55 @@
+"""Accuracy, overall and by class."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from depthlaw.data.sources import load_recorded
+from depthlaw.resnet.checkpoint import load_checkpoint, model_with
+from depthlaw.resnet.devices import batch_for, choose_device
+from depthlaw.resnet.fold import folded
+from depthlaw.resnet.inputs import Scaler, channels_first, split_for_resnet
+from depthlaw.resnet.model import ResNet
+from depthlaw.resnet.record import ResNetRecord
+
+
+@dataclass(frozen=True)
+class ClassScore:
+    name: str
+    images: int
+    accuracy: float | None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    record: ResNetRecord
+    accuracy: float
+    images: int
+    classes: list[ClassScore]
+
+
+@torch.inference_mode()
+def classify(model: ResNet, scaler: Scaler, images: np.ndarray) -> np.ndarray:
+    """In float32, on a folded copy."""
+    model, step = folded(model, scaler.device), batch_for(scaler.device, *images.shape[1:3])
+    batches = (channels_first(scaler(scaler.upload(images[at : at + step]))) for at in range(0, len(images), step))
+    return torch.cat([model(batch).argmax(dim=1) for batch in batches]).cpu().numpy()
+
+
+def evaluate(
+    folder: str | Path, data: str | None = None, label_column: str | None = None, device: str | torch.device = "auto"
+) -> Evaluation:
+    """On the test set of the data that it was trained on. `data` says where that is, unless it is built in."""
+    checkpoint = load_checkpoint(Path(folder))
+    record = checkpoint.record
+    dataset = load_recorded(record.data.name, record.data.builtin, record.data_sha256, "official", data, label_column)
+    test = split_for_resnet(dataset).test
+    model, labels = model_with(record.architecture, checkpoint.weights), dataset.labels[test]
+    right = classify(model, Scaler(record.intake, choose_device(device)), dataset.images[test]) == labels
+    classes = [
+        ClassScore(name, len(hits), float(hits.mean()) if len(hits) else None)
+        for name, hits in ((name, right[labels == label]) for label, name in enumerate(dataset.classes))
+    ]
+    return Evaluation(record, float(right.mean()), len(test), classes)

@@ -1,0 +1,63 @@
+"""A dataset's parts, and pixels as a model takes them."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from depthlaw.data.dataset import Dataset
+from depthlaw.data.splits import Parts
+from depthlaw.errors import DepthlawError
+from depthlaw.resnet.record import Intake
+
+MOST_VALIDATION = 5000
+MOST_MEASURED_PIXELS = 1 << 23
+
+
+def split_for_resnet(dataset: Dataset, n_train: int | None = None) -> Parts:
+    """The test set is the official one, or else a seeded sixth. A twelfth of the rest validates, if `n_train` allows."""
+    if len(dataset) < 6:
+        raise DepthlawError(f"{dataset.name} has {len(dataset)} images, and a ResNet needs at least 6. Add images.")
+    if dataset.official_test is None:
+        aside = np.random.default_rng(0).permutation(len(dataset)) < len(dataset) // 6
+        dataset = replace(dataset, official_test=aside)
+    assert dataset.official_test is not None
+    pool = np.random.default_rng(0).permutation(np.flatnonzero(~dataset.official_test))
+    validation = min(MOST_VALIDATION, len(pool) // 12)
+    n_train = n_train or len(pool) - validation
+    if n_train > len(pool):
+        raise DepthlawError(
+            f"n_train {n_train:,} does not fit: {dataset.name} has {len(pool):,} images outside its test set. "
+            "Lower --n-train."
+        )
+    return Parts(pool[:n_train], pool[n_train:][:validation], np.flatnonzero(dataset.official_test))
+
+
+def measure_intake(dataset: Dataset, train: np.ndarray) -> Intake:
+    """Each channel's mean and deviation, over the first few million training pixels."""
+    _, height, width, channels = dataset.images.shape
+    pixels = dataset.images[train[: max(1, MOST_MEASURED_PIXELS // (height * width))]].reshape(-1, channels)
+    white = np.iinfo(pixels.dtype).max
+    mean, sd = pixels.mean(axis=0) / white, pixels.std(axis=0) / white
+    return Intake(shape=(height, width, channels), mean=mean.tolist(), sd=np.where(sd > 0, sd, 1).tolist())
+
+
+class Scaler:
+    """Whole-number pixels, [image, row, column, channel], to standardised floats on a device."""
+
+    def __init__(self, intake: Intake, device: torch.device) -> None:
+        self.device = device
+        self.mean, self.sd = torch.tensor(intake.mean, device=device), torch.tensor(intake.sd, device=device)
+
+    def upload(self, images: np.ndarray) -> Tensor:
+        """Eight-bit pixels stay bytes. Torch can do little with uint16, so those become floats from 0 to 255."""
+        return torch.tensor(images if images.dtype == np.uint8 else images / np.float32(257), device=self.device)
+
+    def __call__(self, uploaded: Tensor) -> Tensor:
+        return (uploaded / 255 - self.mean) / self.sd
+
+
+def channels_first(images: Tensor) -> Tensor:
+    """The shape that a model takes. The memory stays channels-last."""
+    return images.permute(0, 3, 1, 2)

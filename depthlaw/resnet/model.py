@@ -1,0 +1,85 @@
+"""The networks. Parameters have the names that timm and torchvision use, so their checkpoints load as they are."""
+
+import torch
+from torch import Tensor, nn
+
+from depthlaw.resnet.config import LARGEST_SMALL_IMAGE, Architecture
+
+
+def _conv(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Conv2d:
+    conv = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
+    nn.init.kaiming_normal_(conv.weight, mode="fan_out", nonlinearity="relu")
+    return conv
+
+
+class Block(nn.Module):
+    """relu(branch(x) + shortcut(x)), where the branch is `conv1`, `bn1`, ReLU, `conv2`, `bn2` and so on."""
+
+    def __init__(self, architecture: Architecture, inputs: int, width: int, stride: int) -> None:
+        super().__init__()
+        if architecture.block == "basic":
+            convs = [_conv(inputs, width, 3, stride), _conv(width, width, 3)]
+        else:
+            convs = [_conv(inputs, width, 1), _conv(width, width, 3, stride), _conv(width, 4 * width, 1)]
+        self.steps, self.outputs, self.plain = len(convs), convs[-1].out_channels, architecture.plain
+        for number, conv in enumerate(convs, 1):
+            norm = nn.BatchNorm2d(conv.out_channels)
+            self.add_module(f"conv{number}", conv)
+            self.add_module(f"bn{number}", norm)
+        # The block starts as its shortcut. Without one, a zero gain would let nothing through.
+        if architecture.zero_init and not self.plain:
+            nn.init.zeros_(norm.weight)
+        self.downsample: nn.Module = nn.Identity()
+        if not self.plain and (stride, inputs) != (1, self.outputs):
+            self.downsample = nn.Sequential(_conv(inputs, self.outputs, 1, stride), nn.BatchNorm2d(self.outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = x
+        for number in range(1, self.steps + 1):
+            y = getattr(self, f"bn{number}")(getattr(self, f"conv{number}")(y.relu_() if number > 1 else y))
+        return (y if self.plain else y.add_(self.downsample(x))).relu_()
+
+
+class ResNet(nn.Module):
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+        channels, small = architecture.base_width, architecture.side <= LARGEST_SMALL_IMAGE
+        self.conv1 = _conv(architecture.inputs, channels, 3) if small else _conv(architecture.inputs, channels, 7, 2)
+        self.bn1 = nn.BatchNorm2d(channels)
+        self.maxpool = nn.Identity() if small else nn.MaxPool2d(3, 2, 1)
+        for stage, count in enumerate(architecture.layers):
+            blocks = []
+            for index in range(count):
+                stride = 2 if stage and not index else 1
+                blocks.append(Block(architecture, channels, architecture.base_width << stage, stride))
+                channels = blocks[-1].outputs
+            self.add_module(f"layer{stage + 1}", nn.Sequential(*blocks))
+        self.fc = nn.Linear(channels, architecture.classes)
+
+    def blocks(self) -> list[Block]:
+        return [block for stage in self.children() if isinstance(stage, nn.Sequential) for block in stage]  # type: ignore[misc]
+
+    def features(self, x: Tensor) -> Tensor:
+        """Each channel's mean after the last block, in float32."""
+        if x.dim() != 4:
+            raise ValueError(f"expected [image, channel, row, column]; got shape {tuple(x.shape)}")
+        x = self.maxpool(self.bn1(self.conv1(x))).relu_()  # the same as ReLU first, on a quarter of the values
+        for block in self.blocks():
+            x = block(x)
+        return x.float().mean(dim=(2, 3))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.fc(self.features(x))
+
+
+def seeded_model(architecture: Architecture, seed: int) -> ResNet:
+    """Leaves torch's own random state as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return ResNet(architecture)
+
+
+def count_parameters(architecture: Architecture) -> int:
+    with torch.device("meta"):
+        return sum(parameter.numel() for parameter in ResNet(architecture).parameters())

@@ -1,0 +1,162 @@
+"""Trains a ResNet, with a checkpoint each epoch."""
+
+import math
+import time
+from collections.abc import Generator
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from depthlaw import __version__
+from depthlaw.data.sources import load_dataset
+from depthlaw.errors import DepthlawError
+from depthlaw.folders import check_same_settings, default_folder, exclusive
+from depthlaw.limits import MAX_VALUES
+from depthlaw.records import DataInfo
+from depthlaw.resnet.augment import augment, draw
+from depthlaw.resnet.checkpoint import CHECKPOINT, Checkpoint, load_checkpoint, write_record
+from depthlaw.resnet.config import Recipe, load_resnet_config
+from depthlaw.resnet.devices import COMPILE_FROM_STEPS, bf16_is_faster, choose_device, device_name
+from depthlaw.resnet.evaluate import classify
+from depthlaw.resnet.inputs import Scaler, channels_first, measure_intake, split_for_resnet
+from depthlaw.resnet.model import count_parameters, seeded_model
+from depthlaw.resnet.record import Epoch, ResNetRecord
+from depthlaw.resnet.stepper import Stepper, rate_at
+from depthlaw.store import MANIFEST, RESNET
+
+MIRRORED = ("fashion-mnist", "sample", "cifar10", "cifar100")
+NOT_IN_NAMES = {"data", "label_column", "device", "precision", "compile", "out"}
+
+
+def batch_edges(images: int, batch: int) -> list[int]:
+    """A last batch of one image joins the one before, since BatchNorm cannot train on it."""
+    return [*range(0, images - 1, batch), images]
+
+
+class Job:
+    """A checked request. Making one reads the data and any checkpoint, and writes nothing."""
+
+    def __init__(self, config: str | Path | None = None, **flags: Any) -> None:
+        self.config = request = load_resnet_config(config, **flags)
+        self.device = choose_device(request.device)
+        self.dataset = dataset = load_dataset(request.data, request.label_column)
+        self.parts = split_for_resnet(dataset, request.n_train)
+        _, height, width, channels = dataset.images.shape
+        architecture = request.architecture(len(dataset.classes), channels, min(height, width))
+        self.parameters = count_parameters(architecture)
+        if self.parameters > MAX_VALUES:
+            raise DepthlawError(
+                f"the model has {self.parameters:,} parameters; the limit is {MAX_VALUES:,}. "
+                "Lower --base-width or --layers."
+            )
+        flip = dataset.builtin and dataset.name in MIRRORED if request.flip is None else request.flip
+        bf16 = bf16_is_faster(self.device) if request.precision == "auto" else request.precision == "bf16"
+        self.record = ResNetRecord(
+            architecture=architecture,
+            recipe=Recipe(**request.model_dump(include=set(Recipe.model_fields)) | {"flip": flip}),
+            data=DataInfo.of(dataset),
+            data_sha256=dataset.identity("official"),
+            n_train=len(self.parts.train),
+            intake=measure_intake(dataset, self.parts.train),
+            precision="bf16" if bf16 else "fp32",
+            hardware=device_name(self.device),
+            versions={"depthlaw": __version__, "torch": str(torch.__version__)},
+        )
+        self.folder = request.out or self._default_folder(config)
+        self._resume()
+
+    def _default_folder(self, config: str | Path | None) -> Path:
+        base = load_resnet_config(config)
+        changed: dict[str, Any] = {"data": self.dataset.name} if self.config.data != base.data else {}
+        changed |= {key: value for key, value in self.config if value != getattr(base, key) and key not in NOT_IN_NAMES}
+        name = f"resnet-{Path(config).stem}" if config else "resnet"
+        return default_folder(name, changed, self.record.settings(), _stored_settings)
+
+    def _resume(self) -> Checkpoint | None:
+        check_same_settings(self.folder, _stored_settings(self.folder), self.record.settings())
+        if not (self.folder / CHECKPOINT).exists():
+            return None
+        checkpoint = load_checkpoint(self.folder)
+        self.record = self.record.model_copy(update=dict(checkpoint.record) | {"precision": self.record.precision})
+        return checkpoint
+
+    def train(self) -> Generator[tuple[Epoch | None, float], None, None]:
+        """Yields after each step: the epoch if one has just been stored, and the share of this call that is done."""
+        with exclusive(self.folder):
+            checkpoint = self._resume()
+            recipe, first = self.record.recipe, len(self.record.history)
+            if checkpoint and first == recipe.epochs:
+                self.record = checkpoint.record
+                write_record(self.record, self.folder)
+                return
+            edges = batch_edges(self.record.n_train, recipe.batch)
+            steps = len(edges) - 1
+            stepper = self._stepper(checkpoint, steps * recipe.epochs)
+            scaler = Scaler(self.record.intake, self.device)
+            images = scaler.upload(self.dataset.images[self.parts.train])
+            labels = torch.tensor(self.dataset.labels[self.parts.train], dtype=torch.long, device=self.device)
+
+            for epoch in range(first, recipe.epochs):
+                started = time.perf_counter()
+                # Each epoch has a generator of its own, so a resume needs no random state.
+                seed = int(np.random.SeedSequence([recipe.seed, epoch]).generate_state(1)[0])
+                generator = torch.Generator().manual_seed(seed)
+                order = torch.randperm(len(labels), generator=generator).to(self.device)
+                chance = draw(len(labels), generator).to(self.device)
+                totals = torch.zeros(2, device=self.device)
+                for step, (start, end) in enumerate(pairwise(edges), epoch * steps):
+                    batch = augment(scaler(images[order[start:end]]), chance[start:end], recipe)
+                    rate = rate_at(step, steps * recipe.epochs, recipe.lr)
+                    totals += stepper(channels_first(batch), labels[order[start:end]], rate)
+                    share = (step + 1 - first * steps) / ((recipe.epochs - first) * steps)
+                    yield None, share
+                yield self._store_epoch(stepper, scaler, (totals / len(labels)).tolist(), started), share
+
+    def _stepper(self, checkpoint: Checkpoint | None, steps: int) -> Stepper:
+        record, compiled = self.record, self.config.compile
+        if compiled is None:
+            compiled = self.device.type == "cuda" and steps >= COMPILE_FROM_STEPS
+        torch.backends.cudnn.benchmark = True
+        model = seeded_model(record.architecture, record.recipe.seed)
+        stepper = Stepper(model, record.recipe, self.device, record.precision == "bf16", compiled)
+        if checkpoint:
+            model.load_state_dict(checkpoint.weights)
+            for name, tensor in stepper.momentum.items():
+                tensor.copy_(checkpoint.momentum[name])
+        return stepper
+
+    def _store_epoch(self, stepper: Stepper, scaler: Scaler, means: list[float], started: float) -> Epoch:
+        def accuracy(part: np.ndarray) -> float:
+            return float(
+                np.mean(classify(stepper.model, scaler, self.dataset.images[part]) == self.dataset.labels[part])
+            )
+
+        (loss, train_acc), number = means, len(self.record.history) + 1
+        weights = stepper.model.state_dict()
+        if not (math.isfinite(loss) and all(tensor.isfinite().all() for tensor in weights.values())):
+            raise DepthlawError(f"training diverged in epoch {number}: the loss is not finite. Lower --lr.")
+        val_acc = accuracy(self.parts.held_out) if len(self.parts.held_out) else None
+        test_acc = accuracy(self.parts.test) if number == self.record.recipe.epochs else None
+        epoch = Epoch(loss=loss, train_acc=train_acc, val_acc=val_acc, seconds=round(time.perf_counter() - started, 2))
+        self.record = self.record.model_copy(update={"history": (*self.record.history, epoch), "test_acc": test_acc})
+        Checkpoint(self.record, weights, stepper.momentum).save(self.folder)
+        return epoch
+
+
+def _stored_settings(folder: Path) -> dict[str, Any] | None:
+    if (folder / CHECKPOINT).exists():
+        return load_checkpoint(folder).record.settings()
+    if folder.is_file() or (folder / MANIFEST).exists() or (folder / RESNET).exists():
+        raise DepthlawError(f"{folder} holds other results, and no checkpoint to resume. Choose another --out.")
+    return None
+
+
+def train(config: str | Path | None = None, **flags: Any) -> ResNetRecord:
+    """What `depthlaw resnet train` does, without the display."""
+    job = Job(config, **flags)
+    for _ in job.train():
+        pass
+    return job.record

@@ -1,0 +1,30 @@
+import numpy as np
+
+from depthlaw.data.grids import GridData
+from depthlaw.engines.base import Watch
+from depthlaw.stack import epoch_orders, epoch_rates, initial_weights
+
+TINY = ("--data", "sample", "--n-train", 60, "--n-test", 40, "--epochs", 1, "--batch", 16, "--channels", 2)
+"""Flags for a sweep that takes no time."""
+
+
+def made_up_data(stack, count, seed=0):
+    rng = np.random.default_rng(seed)
+    images = rng.standard_normal((count, stack.inputs, stack.grid, stack.grid), np.float32)
+    return GridData(images, rng.integers(0, stack.classes, count, np.int32), count)
+
+
+def train(engine, stack, training, data, seeds=(0,), initial=None):
+    """The trainer after every epoch, and the losses by epoch and run."""
+    initial = initial or [initial_weights(stack, seed) for seed in seeds]
+    trainer = engine.trainer(stack, training, data, initial, Watch())
+    shuffles = [epoch_orders(seed, data.n_train) for seed in seeds]
+    losses = [
+        trainer.epoch(np.stack([next(shuffle) for shuffle in shuffles]), rates)
+        for rates in epoch_rates(training, data.n_train)
+    ]
+    return trainer, np.array(losses)
+
+
+def hashes(study):
+    return {key: run.hashes.weights for key, run in study.runs.items()}
