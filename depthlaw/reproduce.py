@@ -32,7 +32,7 @@ def gap_to_dense(engine: str) -> float:
 
 
 def again(published: Study, **where: Any) -> Sweep:
-    """A sweep into a folder of its own. It resumes its own unfinished attempt, and never takes a finished one's runs."""
+    """A sweep into a folder of its own. It resumes an unfinished attempt, but never takes a finished one's runs."""
     name, settings = published.folder.name, published.settings
     folders = (RESULTS / "reproduce" / (f"{name}-{number}" if number > 1 else name) for number in count(1))
     out = next(folder for folder in folders if not (folder / MANIFEST).exists() or open_study(folder).missing())

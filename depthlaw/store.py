@@ -82,6 +82,8 @@ class Run(Record):
         if any((result is None) != (self.status == "diverged") for result in results):
             raise ValueError(f"its results do not fit the status {self.status}")
         if self.status == "ok":
+            if len(self.loss) != self.settings.epochs or None in self.loss:
+                raise ValueError("it lacks a loss for each epoch")
             try:
                 bits = self.correct_bits()
             except zlib.error:

@@ -7,6 +7,8 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Protocol
 from weakref import WeakValueDictionary
 
+from threadpoolctl import threadpool_limits
+
 from depthlaw.data.dataset import Dataset
 from depthlaw.data.grids import GridData, at_grid
 from depthlaw.data.splits import Parts
@@ -59,6 +61,7 @@ class LocalWorkers:
         self._grids: WeakValueDictionary[int, GridData] = WeakValueDictionary()
         self._recent: deque[GridData] = deque(maxlen=3)
         self._lock = threading.Lock()
+        self._blas = threadpool_limits(1, "blas")  # so that `jobs` is the number of cores used
 
     def describe(self) -> str:
         return f"{self.engine.name} on {self.engine.hardware()}, {self.slots()} at a time"
@@ -106,6 +109,7 @@ class LocalWorkers:
 
     def close(self) -> None:
         self._recent.clear()
+        self._blas.restore_original_limits()
 
 
 def train_all(workers: Workers, packs: Sequence[Pack]) -> Generator[tuple[list[Run], float], None, None]:

@@ -1,5 +1,7 @@
 """The `depthlaw` command."""
 
+import io
+import re
 import sys
 from typing import Annotated
 
@@ -55,6 +57,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may have letters that the terminal lacks
     try:
         app(prog_name="depthlaw")
     except DepthlawError as error:
@@ -62,5 +66,8 @@ def main() -> None:
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         sys.exit(printable(f"error: {where}{error.strerror or error}. Check the path and its permissions."))
-    except MemoryError:
-        sys.exit("error: out of memory. Close other programs, or ask for less: fewer --jobs or smaller data.")
+    except (MemoryError, RuntimeError) as error:
+        # PyTorch raises a RuntimeError for this.
+        if isinstance(error, RuntimeError) and not re.search("out of memory|can't allocate memory", str(error)):
+            raise
+        sys.exit("error: out of memory. Close other programs, or lower --batch, --jobs or the size of the data.")

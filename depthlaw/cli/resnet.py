@@ -52,7 +52,7 @@ def train(
     with resumable("Finished epochs are kept. Run the same command to go on."):
         from depthlaw.cli.progress import Meter
         from depthlaw.files import write_atomically
-        from depthlaw.resnet.plots import curves
+        from depthlaw.report.resnet_figures import curves
         from depthlaw.resnet.train import Job
 
         console, job = make_console(), Job(**flags)
@@ -120,9 +120,9 @@ def gradflow(
     from depthlaw.data.sources import load_dataset
     from depthlaw.files import write_atomically
     from depthlaw.options import validate
+    from depthlaw.report.resnet_figures import flow_figure
     from depthlaw.resnet.config import FlowConfig
     from depthlaw.resnet.gradflow import measure_flow
-    from depthlaw.resnet.plots import flow_figure
 
     config = validate(FlowConfig, {}, {"model": model, "batch": batch, "seed": seed, "weight": weight}, None)
     kind = plot.suffix.lower().lstrip(".")

@@ -55,9 +55,9 @@ def search(
     from depthlaw.files import write_atomically
     from depthlaw.folders import check_not_a_result
     from depthlaw.options import validate
+    from depthlaw.report.gallery import gallery
     from depthlaw.resnet import retrieval
     from depthlaw.resnet.config import SearchConfig
-    from depthlaw.resnet.gallery import gallery
     from depthlaw.resnet.pretrained import load_encoder
 
     config, stored = validate(SearchConfig, {}, {"top": top}, None), retrieval.load_index(index)

@@ -29,7 +29,7 @@ def assemble(name: str, source: object, parts: Sequence[Part]) -> Dataset:
             raise DepthlawError(f"{part.source} holds no images. Check the file.")
         if len(part.images) != len(part.labels):
             raise DepthlawError(
-                f"{part.source} has {len(part.images):,} images and {len(part.labels):,} labels. Give one label an image."
+                f"{part.source} has {len(part.images):,} images and {len(part.labels):,} labels. Make them match."
             )
         if (part.images.shape[1:], part.labels.shape[1:]) != (parts[0].images.shape[1:], parts[0].labels.shape[1:]):
             raise DepthlawError(f"{part.source} and {parts[0].source} have different shapes. Give them the same.")

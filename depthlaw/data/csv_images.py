@@ -122,6 +122,6 @@ def _labels(path: Path, texts: list[Row], side: int) -> np.ndarray:
     for row, name in zip(texts, names, strict=True):
         if name.casefold() in MISSING or name in strays or name in fractions:
             raise DepthlawError(
-                f"{path}, line {row.line}: the label is {name[:20] or 'empty'}, which is not a class. Mend or remove that row."
+                f"{path}, line {row.line}: the label is {name[:20] or 'empty'}, not a class. Mend or remove that row."
             )
     return np.array([name[:200] for name in names])

@@ -20,7 +20,7 @@ BLOCK = 1 << 24
 def read_idx(path: Path) -> np.ndarray:
     """Browsers unpack a `.gz` and keep its name, so the content says whether it is one."""
     with path.open("rb") as raw:
-        file = gzip.open(raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+        file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
         try:
             magic = file.read(4)
             if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in TYPES or not 0 < magic[3] <= 4:

@@ -1,6 +1,7 @@
 """Image files as people have them, as pixels."""
 
 import os
+import re
 import warnings
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from depthlaw.errors import DepthlawError
 
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 # HEIC is listed so that a phone's photos are named as unreadable, not passed over in silence.
-SUFFIXES = {*".jpg .jpeg .jfif .png .bmp .gif .tif .tiff .webp .ppm .pgm .pbm .avif .heic .heif".split()}
+SUFFIXES = re.compile(r"\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|p[pgb]m|avif|hei[cf])$", re.IGNORECASE)
 JUNK = ("__MACOSX", "@eaDir", "__pycache__")
 
 
@@ -26,7 +27,7 @@ def list_photos(folder: Path) -> list[Path]:
     for parent, folders, files in os.walk(folder, followlinks=True, onerror=_raise):
         seen.add(os.path.realpath(parent))
         folders[:] = sorted(n for n in folders if not is_stray(n) and os.path.realpath(Path(parent, n)) not in seen)
-        found += [Path(parent, name) for name in files if not is_stray(name) and Path(name).suffix.lower() in SUFFIXES]
+        found += [Path(parent, name) for name in files if not is_stray(name) and SUFFIXES.search(name)]
     return sorted(found)
 
 

@@ -46,16 +46,16 @@ def _read(path: Path, label_column: str | None) -> list[Part]:
         return read_npz(path)
     if suffix in CSV_SUFFIXES:
         return read_csv(path, label_column)
-    if suffix in (".gz", "") or "idx" in path.name or "ubyte" in path.name:
-        if Path(path.stem).suffix.lower() not in (*CSV_SUFFIXES, ".tar"):
-            return [read_pair(path)]
+    packed = Path(path.stem).suffix.lower() in (*CSV_SUFFIXES, ".tar")
+    if not packed and (suffix in (".gz", "") or "idx" in path.name or "ubyte" in path.name):
+        return [read_pair(path)]
     raise DepthlawError(f"{path} is not IDX, .npz or .csv. Unpack it, or save it as one of those.")
 
 
 def load_recorded(
     name: str, builtin: bool, identity: str, split: str, source: str | None, label_column: str | None
 ) -> Dataset:
-    """The data that some results were made from. Results record its content and not its path, so `source` gives that."""
+    """The data that some results were made from. They record its content and not its path, so `source` gives that."""
     if source is None and not (builtin and is_builtin(name)):
         raise DepthlawError(f"these results were made from {name}. Say where that is with --data PATH.")
     dataset = load_dataset(source or name, label_column)

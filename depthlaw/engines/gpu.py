@@ -1,5 +1,6 @@
 """Finds out whether CuPy can really use a GPU here, and if not, why."""
 
+import os
 import shutil
 from importlib import import_module, metadata
 from importlib.util import find_spec
@@ -26,6 +27,8 @@ def load_cupy() -> ModuleType:
     wheels = sorted(set(metadata.packages_distributions().get("cupy", [])))
     if len(wheels) > 1:
         raise NoGpuError(f"{' and '.join(wheels)} are both installed. Uninstall them, and install only one")
+    # By default the driver folds all streams onto 8 queues, where they would wait for each other.
+    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
     try:
         cupy = import_module("cupy")
         cupy.cuda.runtime.getDeviceCount()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from depthlaw.analysis.law import reach_depth
@@ -15,8 +16,9 @@ from depthlaw.report.sentences import sizes
 from depthlaw.report.subject import Subject
 
 CAPTIONS = {
-    "accuracy": "Accuracy by depth. Dots are seeds and bars are 95% intervals. Filled means may be the best.",
-    "best-sets": "Best sets by grid. Filled depths may be the best, crosses are excluded, and the ring is the top mean.",
+    "accuracy": "Accuracy by depth. Dots are seeds, bars are 95% intervals, and filled points may be the best. "
+    "Differences are surer than the bars suggest, since all runs share their held-out images.",
+    "best-sets": "Best sets by grid, against the depth that reach predicts.",
     "pareto": "Pareto fronts of mean accuracy. Lines join each grid's front, and numbers are depths.",
     "loss": "Training loss by epoch, as the mean over seeds.",
 }
@@ -48,11 +50,11 @@ def write_figures(subjects: list[Subject], folder: Path) -> int:
     return count
 
 
-def _whole_ticks(axis: object, values: list[int]) -> None:
+def _whole_ticks(axis: Axis, values: list[int]) -> None:
     if len(values) <= MOST_TICKS:
-        axis.set_ticks(values)  # type: ignore[attr-defined]
+        axis.set_ticks(values)
     else:
-        axis.set_major_locator(MaxNLocator(integer=True))  # type: ignore[attr-defined]
+        axis.set_major_locator(MaxNLocator(integer=True))
 
 
 def accuracy(subject: Subject, grid: int, axes: Axes) -> None:

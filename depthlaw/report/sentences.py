@@ -29,6 +29,11 @@ def sizes(grids: Iterable[int]) -> str:
     return listed([f"{grid}x{grid}" for grid in grids])
 
 
+def best_set(peak: Peak) -> str:
+    """With a plus if the peak may lie deeper than any depth tried."""
+    return spans(peak.best_set, " ") + "+" * peak.at_edge
+
+
 def _either(depths: Iterable[int]) -> str:
     return listed(spans(depths).split(", "), "or")
 
@@ -160,7 +165,7 @@ def law(subject: Subject) -> list[str]:
 
 def one_line(subject: Subject) -> str:
     study, peaks = subject.study, subject.findings.peaks
-    sets = "; ".join(f"{sizes([grid])}: {spans(peak.best_set, ' ')}" for grid, peak in peaks.items())
+    sets = "; ".join(f"{sizes([grid])}: {best_set(peak)}" for grid, peak in peaks.items())
     marks = {
         "partial": study and study.missing(),
         "damaged files": study and study.damaged,

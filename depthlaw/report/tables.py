@@ -6,7 +6,7 @@ import numpy as np
 
 from depthlaw.analysis.law import reach_depth
 from depthlaw.analysis.noise import Arm
-from depthlaw.report.sentences import listed, sizes, spans
+from depthlaw.report.sentences import best_set, listed, sizes, spans
 from depthlaw.report.subject import Subject
 from depthlaw.terminal import Table, counted
 
@@ -63,9 +63,8 @@ def peak_table(subject: Subject) -> Table:
     rows = []
     for grid, peak in subject.findings.peaks.items():
         each = subject.findings.currencies[grid]
-        best = spans(peak.best_set, " ") + ("+" if peak.at_edge else "")
         numbers = (each.per_value, each.per_script_value, each.per_multiply, reach_depth(grid))
-        rows.append([sizes([grid]), best, spans(peak.top, " "), *map(str, numbers)])
+        rows.append([sizes([grid]), best_set(peak), spans(peak.top, " "), *map(str, numbers)])
     return Table("Best depth", headers, rows)
 
 

@@ -16,7 +16,7 @@ MOST_MEASURED_PIXELS = 1 << 23
 
 
 def split_for_resnet(dataset: Dataset, n_train: int | None = None) -> Parts:
-    """The test set is the official one, or else a seeded sixth. A twelfth of the rest validates, if `n_train` allows."""
+    """The test set is the official one, or else a seeded sixth. Up to a twelfth of the rest validates."""
     if len(dataset) < 6:
         raise DepthlawError(f"{dataset.name} has {len(dataset)} images, and a ResNet needs at least 6. Add images.")
     if dataset.official_test is None:

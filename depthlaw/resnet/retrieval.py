@@ -11,6 +11,7 @@ import safetensors.numpy
 import torch
 from safetensors import SafetensorError, safe_open
 
+from depthlaw.data.dataset import Dataset
 from depthlaw.data.photos import fit_pixels, list_photos, read_photo
 from depthlaw.data.sources import is_builtin, load_dataset
 from depthlaw.errors import DepthlawError
@@ -109,7 +110,7 @@ def build_index(
     names: list[str] = []
     unreadable: list[str] = []
 
-    def pictures() -> Iterator[np.ndarray]:
+    def photos() -> Iterator[np.ndarray]:
         for number, path in enumerate(files):
             progress(number / len(files))
             try:
@@ -117,13 +118,14 @@ def build_index(
                 names.append(path.relative_to(folder).as_posix())
             except DepthlawError as error:
                 unreadable.append(str(error))
-        for number in range(len(dataset)) if dataset else ():
-            assert dataset
+
+    def rows(dataset: Dataset) -> Iterator[np.ndarray]:
+        for number, label in enumerate(dataset.labels):
             progress(number / len(dataset))
-            names.append(f"image {number} ({dataset.classes[dataset.labels[number]]})")
+            names.append(f"image {number} ({dataset.classes[label]})")
             yield dataset.images[number]
 
-    embeddings = embed(encoder, pictures(), device)
+    embeddings = embed(encoder, rows(dataset) if dataset else photos(), device)
     if not names:
         raise DepthlawError(f"no image in {data} could be read. {unreadable[0]}")
     record = IndexRecord(

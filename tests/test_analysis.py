@@ -1,0 +1,175 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from benchmarks.calibration import NULLS, POWER, Scenario, rates, simulate
+from depthlaw.analysis.currencies import Budget
+from depthlaw.analysis.findings import analyse
+from depthlaw.analysis.law import exponent_range
+from depthlaw.analysis.noise import Arm, curves
+from depthlaw.analysis.peaks import Peak
+from depthlaw.report.export import describe
+from depthlaw.report.subject import of_script_json
+
+
+def peaked(best, depths=range(1, 6), slope=0.04):
+    return {depth: 0.85 - slope * abs(depth - best) for depth in depths}
+
+
+@pytest.fixture
+def script(tmp_path):
+    """The report on a file as the original script writes it, from {grid: {depth: accuracy}}."""
+
+    def report(accuracies, sd=0.001, budget=None):
+        entries = {
+            f"{grid}/{depth}": {
+                "acc": acc,
+                "sd": sd,
+                "K": 1000 * depth,
+                "macs": 9000 * depth,
+                "reach": 3,
+                "chan": 1,
+                "head": 1,
+            }
+            for grid, curve in accuracies.items()
+            for depth, acc in curve.items()
+        }
+        (tmp_path / "depth_law.json").write_text(json.dumps(entries))
+        return describe(of_script_json(tmp_path / "depth_law.json", budget))
+
+    return report
+
+
+def test_still_rising_at_the_deepest_depth(script):
+    found = script({grid: peaked(9) for grid in (7, 14, 28)})
+    assert found["verdict"] == "unresolved" and "at or beyond the edge" in found["answer"]
+    assert found["rules"]["reach"]["status"] == "not rejected"
+    assert "--depths 1-5 7 10 15" in found["next"]["command"]
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "sd", "why", "cure"),
+    [
+        ({14: peaked(3)}, 0.001, "only one grid", "--grids 7 14 28"),
+        ({7: {3: 0.8}, 14: {3: 0.9}}, 0.001, "only one depth", "--depths 1 3 4 6 9"),
+        ({7: peaked(2), 14: peaked(4)}, 0, "only one seed", "--seeds 0-7"),
+        ({7: peaked(2, slope=0), 14: peaked(2, slope=0)}, 0.001, "tie exactly", "depthlaw sweep"),
+        ({7: peaked(2), 14: peaked(4), 28: peaked(3)}, 0.001, "rises between some grids", "depthlaw sweep"),
+    ],
+)
+def test_too_little_is_unresolved_and_says_why(script, accuracies, sd, why, cure):
+    found = script(accuracies, sd)
+    assert found["verdict"] == "unresolved" and why in found["answer"] and cure in found["next"]["command"]
+
+
+def test_the_scripts_json_says_what_it_assumes(script):
+    (two,), (one,) = (script({7: peaked(2)}, sd)["cautions"] for sd in (0.001, 0))
+    assert all(words in two for words in ("2 seeds", "10,000", "unpaired binomial", "Satterthwaite"))
+    assert "one seed" in one
+
+
+def test_unpaired_noise_is_binomial_with_satterthwaites_freedom():
+    arms = [Arm(7, depth, 2, mean, sd, 1, 1, 1, 1) for depth, mean, sd in ((1, 0.8, 0.004), (2, 0.9, 0.002))]
+    # Variance 16e-6 + 4e-6 + 16e-6 + 9e-6 = 45e-6, on 45^2 / (16^2 + 4^2) = 7.445 degrees of freedom: t = 1.8776.
+    assert curves(arms, 10_000)[0].gap_bounds(0.05)[0, 1] == pytest.approx(1.8776 * 45e-6**0.5, rel=1e-3)
+
+
+def test_the_order_of_grids_does_not_matter_and_falling_peaks_shrink(script):
+    found = script({28: peaked(2), 14: peaked(3), 7: peaked(4)})
+    assert found["verdict"] == script({7: peaked(4), 14: peaked(3), 28: peaked(2)})["verdict"] == "shrinks"
+    assert found["exponent"][1] < 0 and found["rules"]["constant"]["status"] == "rejected"
+    assert script({28: peaked(4), 14: peaked(3), 7: peaked(2)})["verdict"] == "grows"
+
+
+def test_constant_needs_the_deepest_depth_excluded(script):
+    assert script({grid: peaked(3) for grid in (7, 14, 28)})["verdict"] == "constant"
+    assert script({grid: peaked(3, range(1, 4)) for grid in (7, 14, 28)})["verdict"] == "unresolved"
+    assert script({grid: peaked(3, range(3, 6)) for grid in (7, 14, 28)})["verdict"] == "unresolved"
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "status"),
+    [
+        ({7: peaked(3)}, "not rejected"),
+        ({7: peaked(4)}, "not rejected"),
+        ({14: peaked(3), 28: peaked(3)}, "not tested"),
+        ({7: peaked(2), 14: peaked(3)}, "rejected"),
+    ],
+)
+def test_reach_is_rejected_only_where_its_depth_ran_and_a_shallower_one_won(script, accuracies, status):
+    assert script(accuracies)["rules"]["reach"]["status"] == status
+
+
+def test_every_run_diverged_is_no_result(script):
+    found = script({7: dict.fromkeys((1, 2), float("nan"))})
+    assert found["answer"].startswith("No result") and found["grids"] == {}
+
+
+def test_a_depth_that_one_grid_lacks_fakes_no_order(script):
+    assert script({7: peaked(5, (1, 3, 9)), 14: peaked(5, (1, 5, 9))})["verdict"] == "unresolved"
+
+
+def test_a_true_constant_peak_with_two_seeds_seldom_grows():
+    rng, truth, words = np.random.default_rng(0), peaked(3, slope=0.002), []
+    for _ in range(300):
+        runs = {(grid, depth): rng.normal(truth[depth], 0.005, 2) for grid in (7, 14, 28) for depth in truth}
+        arms = [Arm(*arm, 2, each.mean(), each.std(), 1, 1, 1, 1) for arm, each in runs.items()]
+        words.append(analyse(arms, 10_000).verdict.word)
+    assert words.count("grows") + words.count("shrinks") <= 0.05 * len(words)
+
+
+@pytest.mark.parametrize("seeds", [2, 4, 16, 64])
+@pytest.mark.parametrize("scenario", NULLS[1:4], ids=lambda scenario: scenario.name)
+def test_calibration(scenario, seeds):
+    held, grows, shrinks = rates(replace(scenario, images=1000), seeds, 80)
+    assert held >= 0.95 and grows + shrinks <= 0.05
+
+
+def test_power():
+    assert rates(POWER, 8, 20)[1] >= 0.9
+
+
+def test_paired_noise_matches_the_analysis_of_variance_written_out():
+    rng = np.random.default_rng(0)
+    tables = [rng.random((5, 300)) < chance for chance in rng.random((2, 300))]
+    arms = [Arm(7, d, 5, t.mean(), t.mean(1).std(), 1, 1, 1, 1, hits=t.sum(0)) for d, t in enumerate(tables, 1)]
+    covariance = curves(arms, 300)[0].image_covariance
+    residuals = [((t - t.mean(0) - t.mean(1)[:, None] + t.mean()) ** 2).sum() / (4 * 299) for t in tables]
+    expected = np.var(tables[0].mean(0) - tables[1].mean(0), ddof=1) - sum(residuals) / 5
+    assert covariance[0, 0] + covariance[1, 1] - 2 * covariance[0, 1] == pytest.approx(expected)
+
+
+def test_the_exponent_range_matches_a_search():
+    rng, a, b = np.random.default_rng(0), *np.meshgrid(np.geomspace(0.5, 20, 900), np.linspace(-5, 5, 501))
+    for _ in range(12):
+        sets = {
+            grid: tuple(range(low, low + rng.integers(1, 4)))
+            for grid, low in zip((7, 14, 28), rng.integers(1, 9, 3), strict=True)
+        }
+        found = exponent_range([Peak(grid, tuple(range(1, 20)), best[:1], best, (), ()) for grid, best in sets.items()])
+        fits = b[np.all([np.isin(np.round(a * (grid / 14) ** b), best) for grid, best in sets.items()], axis=0)]
+        assert found == (pytest.approx((fits.min(), fits.max()), abs=0.03) if fits.size else None)
+
+
+def test_currencies_and_budgets(script):
+    grid = script({7: peaked(3)}, budget=Budget(max_macs=18_000))["grids"][7]
+    assert (grid["top_accuracy"], grid["per_value"], grid["per_multiply"], grid["currencies"]) == (
+        (3,),
+        1,
+        1,
+        "disagree",
+    )
+    assert grid["values_front"] == grid["macs_front"] == (1, 2, 3) and grid["within_budget"]["best_set"] == (2,)
+    assert script({7: peaked(1)}, budget=Budget(max_values=5))["grids"][7]["within_budget"] is None
+    assert script({7: peaked(1)})["grids"][7]["currencies"] == "agree"
+
+
+def test_the_remedy_counts_seeds_and_then_images():
+    def remedy(sd, images):
+        scenario = Scenario("", (2, 3, 4), drop=0.006, sd=(sd, sd), images=images)
+        return analyse(simulate(scenario, 3, np.random.default_rng(1)), images, 200_000).remedy
+
+    assert remedy(0.003, 40_000).kind == "seeds" and 4 <= remedy(0.003, 40_000).seeds <= 32
+    assert (remedy(0, 1000).kind, remedy(0, 1000).images) == ("images", 200_000)

@@ -1,0 +1,93 @@
+"""A real Dask scheduler and worker processes, on loopback."""
+
+import socket
+import subprocess
+import sys
+from contextlib import closing
+
+import psutil
+import pytest
+
+from depthlaw.errors import DepthlawError
+from depthlaw.sweep import Sweep, sweep
+from tests.helpers import SMALL, hashes
+
+distributed = pytest.importorskip("distributed")
+cluster = pytest.importorskip("depthlaw.cluster")
+
+LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+
+
+@pytest.fixture
+def address():
+    with distributed.LocalCluster(n_workers=0, scheduler_kwargs={"dashboard": False}, **LOCAL) as scheduler:
+        yield scheduler.scheduler_address
+
+
+@pytest.fixture
+def add_workers(address, tmp_path):
+    """Each works in an empty folder of its own, so it can share nothing with the sweep."""
+    children = []
+
+    def add(count, prelude="pass"):
+        program = f"{prelude}; from distributed.cli.dask_worker import main; main()"
+        flags = ["--no-nanny", "--no-dashboard", "--nthreads=1", "--host=127.0.0.1", "--dashboard-address=127.0.0.1:0"]
+        for _ in range(count):
+            (folder := tmp_path / f"worker-{len(children)}").mkdir()
+            command = [sys.executable, "-c", program, address, *flags]
+            children.append(subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL))
+        with distributed.Client(address, set_as_default=False) as client:
+            client.wait_for_workers(len(children), timeout=120)
+        return children
+
+    yield add
+    for child in children:
+        child.kill()
+        child.wait()
+
+
+def test_a_killed_worker_changes_no_hash(address, add_workers, tmp_path):
+    study, victims = SMALL | {"n_train": 4000, "epochs": 6}, add_workers(2)[:1]
+    request = Sweep(**study, scheduler=address, out=tmp_path / "far")
+    workers, _ = request.workers()
+    with closing(workers), request.writing() as far:
+        assert "2 Dask workers" in workers.describe() and workers.estimate(request.packs(far, workers)) > 0
+        for runs, _ in request.train(far, workers):
+            if runs and victims:
+                victims.pop().kill()
+                assert len(far.runs) < 8
+        assert len(workers.client.nthreads()) == 1
+    assert hashes(far) == hashes(sweep(**study, out=tmp_path / "here"))
+
+
+def test_a_worker_with_another_arithmetic_is_refused(address, add_workers, tmp_path):
+    add_workers(1, "import depthlaw.engines.layout as layout; layout.ARITHMETIC = '0'")
+    with pytest.raises(DepthlawError, match="has arithmetic version 0"):
+        sweep(**SMALL, scheduler=address, out=tmp_path / "s")
+    assert not (tmp_path / "s").exists()
+
+
+def test_a_cluster_with_no_workers_is_a_clear_error(address, tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 0)
+    with pytest.raises(DepthlawError, match="no workers"):
+        sweep(**SMALL, scheduler=address, out=tmp_path)
+
+
+def test_a_scheduler_that_does_not_answer(tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.2)
+    with socket.socket() as silent, pytest.raises(DepthlawError, match="no Dask scheduler answers"):
+        silent.bind(("127.0.0.1", 0))
+        sweep(**SMALL, scheduler=f"tcp://127.0.0.1:{silent.getsockname()[1]}", out=tmp_path)
+
+
+def test_our_own_cluster_has_a_worker_for_each_gpu_and_listens_on_loopback_alone(tmp_path):
+    request = Sweep(**SMALL, out=tmp_path / "far")
+    with closing(cluster.ClusterWorkers(["3", "5"], "cpu", request.dataset, request.parts)) as workers:
+        seen = workers.client.run(lambda: __import__("os").environ["CUDA_VISIBLE_DEVICES"])
+        assert sorted(seen.values()) == ["3", "5"]
+        family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        ports = [each for process in family for each in process.net_connections() if each.status == "LISTEN"]
+        assert {each.laddr.ip for each in ports} == {"127.0.0.1"}
+        with request.writing() as far:
+            list(request.train(far, workers))
+    assert hashes(far) == hashes(sweep(**SMALL, out=tmp_path / "here"))

@@ -1,0 +1,29 @@
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_demo_runs_from_a_wheel_built_from_the_sdist(tmp_path, monkeypatch):
+    leftovers = shutil.ignore_patterns(".*", "*.so", "*.egg-info", "build", "dist", "results", "__pycache__")
+    shutil.copytree(ROOT, tmp_path / "source", symlinks=True, ignore=leftovers)
+    subprocess.run(
+        [sys.executable, "-m", "build", "--no-isolation"], cwd=tmp_path / "source", check=True, capture_output=True
+    )
+    (wheel,) = (tmp_path / "source/dist").glob("*-cp311-abi3-*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(tmp_path / "site")
+        shipped = set(archive.namelist())
+    needed = [
+        path for pattern in ("*.cu", "arithmetic.h", "*.html", "*.npz") for path in (ROOT / "depthlaw").rglob(pattern)
+    ]
+    assert {path.relative_to(ROOT).as_posix() for path in needed} | {"depthlaw/configs/resnet/h100.yaml"} <= shipped
+
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    program = "import depthlaw.engines._cpu as built, depthlaw.cli.app as app; print(built.__file__); app.main()"
+    command = [sys.executable, "-c", program, "sweep", "--config", "demo"]
+    result = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True)
+    assert result.stdout.startswith(str(tmp_path / "site")) and "Best depth" in result.stdout

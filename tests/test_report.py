@@ -1,0 +1,128 @@
+import csv
+import json
+import re
+import shlex
+import shutil
+
+import pytest
+
+from depthlaw.report.advice import advise
+from depthlaw.report.subject import collect, of_study
+from depthlaw.store import open_study
+from depthlaw.sweep import sweep
+from tests.helpers import SMALL
+
+NAME = "<b>[red]=1+1"
+
+
+@pytest.fixture
+def study(tmp_path):
+    return sweep(**SMALL, out=tmp_path / "results" / NAME).folder
+
+
+def test_the_latest_own_study_is_in_full_and_the_others_get_a_line(cli, study, tmp_path):
+    shutil.copytree(study, tmp_path / "results/older")
+    sweep(**SMALL, out=study)
+    sweep(**SMALL, out=tmp_path / "results/published/newest")
+    text = cli("report", "results/").stdout
+    assert text.startswith("Whether the best depth moves with n is unresolved") and f"Study {NAME}:" in text
+    assert (
+        text.count("Best depth\n") == 1 and "\nolder: unresolved" in text and "\npublished/newest: unresolved" in text
+    )
+    assert [each["name"] for each in json.loads(cli("report", "--json").stdout)["studies"]] == [
+        NAME,
+        "older",
+        "published/newest",
+    ]
+
+
+@pytest.mark.parametrize("columns", ["20", "80"])
+def test_no_number_is_cut(cli, study, monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", columns)
+    text = cli("report", study, "--max-values", "1.5e3").stdout
+    for arm in open_study(study).summary().values():
+        assert f" {arm['acc']:.4f} " in text and f" {arm['macs']:,} " in text
+    assert "Best depth within 1,500 values" in text and "…" not in text
+    assert max(len(line) for line in text.splitlines() if "depthlaw sweep" not in line and NAME not in line) <= 80
+
+
+def test_json_csv_and_figures(cli, study, tmp_path):
+    formula = study.rename(study.with_name("=1+1\x1b[31m$x^$"))
+    result = cli("report", formula, "--json", "--csv", "runs.csv", "--figures", "figures")
+    assert json.loads(result.stdout, parse_constant=pytest.fail)["verdict"] == "unresolved"
+    with (tmp_path / "runs.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert {row["study"] for row in rows} == {r"'=1+1\x1b[31m$x^$"}
+    assert [float(row["acc"]) for row in rows] == [run.acc for _, run in sorted(open_study(formula).runs.items())]
+    for name in ("accuracy", "best-sets", "pareto", "loss"):
+        assert (tmp_path / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
+        assert (tmp_path / f"figures/{name}.png").read_bytes().startswith(b"\x89PNG")
+    assert "\x1b" not in cli("report", formula).stdout
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda text: text[:100],
+        lambda text: "[]",
+        lambda text: re.sub(r'"acc":[\d.]+', '"acc":0.999', text),
+        lambda text: text.replace('"correct":"', '"correct":"AAAA'),
+        lambda text: text.replace('"lr":0.001', '"lr":0.002'),
+        lambda text: text.replace('"seed":0', '"seed":1'),
+        lambda text: text.replace('"loss":[', '"loss":[1,'),
+    ],
+)
+def test_a_damaged_run_is_named_and_left_out(study, damage):
+    path = study / "runs/g7-d2-s0.json"
+    path.write_text(damage(path.read_text()))
+    (subject,) = collect(study).subjects
+    assert list(subject.study.damaged) == [path] and sum(arm.seeds for arm in subject.arms) == 7
+
+
+def test_a_partial_study_says_so_and_its_command_finishes_it(cli, study):
+    (study / "runs/g7-d2-s0.json").write_text("")
+    text = " ".join(cli("report", study).stdout.split())
+    assert "Partial: 1 of 8" in text and "g7-d2-s0.json: it is not whole JSON" in text
+    command = shlex.split(advise(of_study(open_study(study))).command)
+    assert "7 stored, 1 to train" in " ".join(cli(*command[1:]).stdout.split())
+
+
+def test_what_cannot_be_reported_gets_a_clear_error(cli, study, tmp_path):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "other.json").write_text('{"7/1": {"acc": "high"}}')
+    cases = {"empty": "holds no study", "nowhere": "does not exist", "other.json": "is not a depth_law.json"}
+    for path, message in cases.items():
+        result = cli("report", path)
+        assert result.returncode == 1 and message in result.stderr
+    assert "would be overwritten" in cli("report", study, "--csv", study / "study.json").stderr
+
+
+def test_a_copied_summary_reports_with_its_own_seed_count(study, tmp_path):
+    sweep(**SMALL | {"seeds": [2]}, out=study)
+    (subject,) = collect(shutil.copy(study / "depth_law.json", tmp_path / "copy.json")).subjects
+    assert {arm.seeds for arm in subject.arms} == {3}
+    assert [arm.values for arm in subject.arms] == [arm.values for arm in collect(study).subjects[0].arms]
+
+
+def test_the_page_in_a_browser(cli, study, tmp_path):
+    playwright = pytest.importorskip("playwright.sync_api")
+    chromium = shutil.which("chromium") or pytest.skip("Chromium is not installed")
+    sweep(**SMALL, lr=1e30, out=tmp_path / "results/diverged")
+    assert cli("report", "results", "--html", "page.html").returncode == 0
+    with playwright.sync_playwright() as driver:
+        page, requests, problems = driver.chromium.launch(executable_path=chromium).new_page(), [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: problems.append(message.text))
+        page.goto((tmp_path / "page.html").as_uri())
+        assert len(requests) == 1 and not problems
+        assert page.locator("h2").all_inner_texts() == ["diverged", NAME] and page.locator("b, script").count() == 0
+        assert page.locator("#study-2 svg").count() == 7 and page.locator("#comparison .card").count() == 2
+        assert page.evaluate(
+            "(ids => ids.length == new Set(ids).size)([...document.querySelectorAll('[id]')].map(e => e.id))"
+        )
+        for width in (1280, 360):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            assert page.evaluate(
+                "[...document.querySelectorAll('td, .scroll')].every(e => e.scrollWidth <= e.clientWidth + 1)"
+            )

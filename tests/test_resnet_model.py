@@ -1,0 +1,170 @@
+import copy
+
+import numpy as np
+import pytest
+
+from depthlaw.errors import DepthlawError
+from depthlaw.resnet import block as written_out
+from depthlaw.resnet.config import Architecture, FlowConfig, Recipe
+
+torch = pytest.importorskip("torch")
+
+from torch import nn
+from torch.nn import functional
+
+from depthlaw.data.fashion import load_sample
+from depthlaw.resnet import devices
+from depthlaw.resnet.augment import augment
+from depthlaw.resnet.fold import Embedder, fold_pair, folded
+from depthlaw.resnet.gradflow import measure_flow
+from depthlaw.resnet.model import count_parameters, seeded_model
+from depthlaw.resnet.stepper import Stepper
+
+SMALL = {"layers": (1, 1), "base_width": 4, "classes": 3, "side": 8}
+
+
+def with_statistics(model):
+    """As after training, with nothing left at 0 or 1."""
+    generator = torch.Generator().manual_seed(0)
+    for norm in (each for each in model.modules() if isinstance(each, nn.BatchNorm2d)):
+        for tensor in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+            tensor.data.uniform_(0.5, 1.5, generator=generator)
+    return model
+
+
+@pytest.mark.parametrize("outputs", [3, 5])
+def test_the_written_out_block_matches_pytorch(outputs):
+    rng = np.random.default_rng(0)
+    shapes = ((3, 4, 6), (outputs, 3, 3, 3), (outputs, outputs, 3, 3), (outputs, 3))
+    x, w1, w2, projection = arrays = [rng.normal(size=shape) for shape in shapes]
+    tx, t1, t2, tp = map(torch.tensor, arrays)
+    shortcut = tx if outputs == 3 else functional.conv2d(tx, tp[..., None, None])
+    expected = (functional.conv2d(functional.conv2d(tx, t1, padding=1).relu(), t2, padding=1) + shortcut).relu()
+    found = written_out.residual_block(x.tolist(), w1, w2, None if outputs == 3 else projection)
+    np.testing.assert_allclose(found, expected, atol=1e-12)
+    np.testing.assert_allclose(
+        written_out.global_average_pool(found), functional.adaptive_avg_pool2d(expected, 1).flatten()
+    )
+    assert written_out.cosine(x[0, 0], x[1, 0]) == pytest.approx(
+        float(functional.cosine_similarity(tx[0, 0], tx[1, 0], 0))
+    )
+    assert written_out.cosine([0, 0], [1, 2]) == 0
+
+
+@pytest.mark.parametrize("residual", [False, True])
+def test_the_chain_gradient_matches_autograd(residual):
+    y = x = torch.ones((), dtype=torch.float64, requires_grad=True)
+    for _ in range(9):
+        y = 0.3 * y + residual * y
+    assert written_out.chain_gradient(0.3, 9, residual) == pytest.approx(float(torch.autograd.grad(y, x)[0]))
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        ("add", [(2, 2, 2), (1, 2, 2)]),
+        ("cosine", [(3,), (2,)]),
+        ("conv3x3", [(2, 4, 4), (1, 3, 3, 3)]),
+        ("conv1x1", [(0, 4, 4), (1, 0)]),
+    ],
+)
+def test_mismatched_shapes_are_refused_not_cut(function, shapes):
+    with pytest.raises(ValueError, match="has shape"):
+        getattr(written_out, function)(*map(np.ones, shapes))
+
+
+def test_parameter_counts():
+    counts = [count_parameters(Architecture.named(name)) for name in (18, 34, 50, 101, 152)]
+    assert counts == [11_689_512, 21_797_672, 25_557_032, 44_549_160, 60_192_808]
+    assert [Architecture.named(name).label for name in (20, 32, 56, 110)] == [
+        "ResNet-20",
+        "ResNet-32",
+        "ResNet-56",
+        "ResNet-110",
+    ]
+
+
+@pytest.mark.parametrize(
+    "change", [{"classes": 0}, {"base_width": 0}, {"inputs": 0}, {"layers": [2, 0]}, {"layers": []}, {"block": "wide"}]
+)
+def test_empty_sizes_are_refused(change):
+    with pytest.raises(DepthlawError, match=next(iter(change))):
+        Architecture.named(18, **change)
+
+
+def test_the_stem_follows_the_image_so_that_every_weight_learns():
+    def without_gradient(side):
+        model = seeded_model(Architecture.named(18, base_width=8, side=side, zero_init=False), 0)
+        model(torch.randn(32, 3, 28, 28, generator=torch.Generator().manual_seed(0))).square().sum().backward()
+        return float(
+            torch.cat([each.grad.flatten() == 0 for each in model.parameters() if each.dim() == 4]).float().mean()
+        )
+
+    assert without_gradient(28) == 0 and without_gradient(224) > 0.6
+
+
+def test_blocks_start_as_their_shortcuts_and_plain_ones_have_none():
+    x = torch.rand(2, 4, 8, 8)
+    assert torch.equal(seeded_model(Architecture.named(20, **SMALL), 0).blocks()[0](x), x)
+    plain = seeded_model(Architecture.named(20, **SMALL, plain=True), 0)
+    assert not any("downsample" in name for name in plain.state_dict()) and plain.blocks()[0](x).std() > 0.1
+    nn.init.zeros_(plain.blocks()[0].bn2.weight)
+    assert not plain.blocks()[0](x).any()
+
+
+@pytest.mark.parametrize(
+    "options", [{"bias": True}, {"groups": 2}, {"dilation": 2}, {"padding_mode": "reflect"}, {"stride": 2}]
+)
+def test_folding_keeps_every_option_of_a_convolution(options):
+    conv, norm = nn.Conv2d(4, 6, 3, padding=1, **{"bias": False} | options), with_statistics(nn.BatchNorm2d(6))
+    x, fused = torch.randn(2, 4, 9, 9), fold_pair(conv, norm)
+    assert norm.training
+    torch.testing.assert_close(fused(x), norm.eval()(conv(x)))
+
+
+@pytest.mark.parametrize("kind", ["basic", "bottleneck"])
+def test_inference_works_on_a_copy_in_eval_mode(kind):
+    model, x = with_statistics(seeded_model(Architecture.named(20, **SMALL, block=kind), 0)), torch.randn(5, 3, 8, 8)
+    before, embedder = copy.deepcopy(model.state_dict()), Embedder(model, torch.device("cpu"))
+    found = embedder(x)
+    assert model.training
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert not any(isinstance(each, nn.BatchNorm2d) for each in embedder.modules())
+    torch.testing.assert_close(found[:1], embedder(x[:1]))
+    torch.testing.assert_close(found, functional.normalize(model.eval().features(x)))
+    torch.testing.assert_close(folded(model)(x), model(x))
+
+
+def test_compiling_an_embedder_covers_its_convolutions():
+    graphs, embedder = [], Embedder(seeded_model(Architecture.named(20, **SMALL), 0))
+    torch.compile(embedder, backend=lambda graph, _: graphs.append(graph) or graph)(torch.randn(2, 3, 8, 8))
+    assert len(graphs) == 1 and sum("conv2d" in str(node.target) for node in graphs[0].graph.nodes) == 6
+
+
+@pytest.mark.parametrize("instructions", [False, True])
+def test_bf16_only_with_instructions_for_it(monkeypatch, instructions):
+    monkeypatch.setattr(devices.machine, "has_bf16_instructions", lambda: instructions)
+    assert devices.bf16_is_faster(devices.choose_device(torch.device("cpu"))) is instructions
+
+
+def test_a_step_never_waits_for_the_device():
+    """Tensors on the meta device have no values, so reading one would raise."""
+    stepper = Stepper(seeded_model(Architecture.named(20, **SMALL), 0), Recipe(), torch.device("meta"), False, False)
+    images = augment(
+        torch.empty(4, 8, 8, 3, device="meta"), torch.empty(4, 5, device="meta"), Recipe(flip=True, erase=2)
+    )
+    assert stepper(images.permute(0, 3, 1, 2), torch.empty(4, dtype=torch.long, device="meta"), 0.1).shape == (2,)
+
+
+def test_augmentation_shifts_flips_and_erases():
+    image = torch.arange(1.0, 17).reshape(1, 4, 4, 1)
+    found = augment(image, torch.tensor([[0.9, 0.5, 0.1, 0.25, 0.25]]), Recipe(shift=1, flip=True, erase=2))
+    assert found.squeeze().tolist() == [[0, 0, 6, 5], [0, 0, 10, 9], [16, 15, 14, 13], [16, 15, 14, 13]]
+
+
+def test_shortcuts_keep_the_gradient_level_in_real_networks():
+    flows = measure_flow(FlowConfig(model="56", batch=8), load_sample())
+    first, last = flows[0], flows[-1]
+    assert (len(flows), first.layer, last.layer) == (27, 2, 54)
+    assert first.plain / last.plain > 20 * first.residual / last.residual
+    assert (first.chain_plain, first.chain_residual) == pytest.approx((0.1**27, 1.1**27), abs=0)

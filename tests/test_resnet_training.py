@@ -1,0 +1,100 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from depthlaw.data.sources import load_dataset
+from depthlaw.errors import DepthlawError
+from tests.formats import npz
+
+torch = pytest.importorskip("torch")
+
+from depthlaw.resnet.checkpoint import CHECKPOINT, load_checkpoint, weights_sha256
+from depthlaw.resnet.evaluate import evaluate
+from depthlaw.resnet.inputs import split_for_resnet
+from depthlaw.resnet.train import train
+
+QUICK = {"data": "sample", "n_train": 641, "batch": 32, "epochs": 4, "base_width": 6, "layers": "1,1", "device": "cpu"}
+FLAGS = [word for key, value in QUICK.items() for word in (f"--{key.replace('_', '-')}", str(value))]
+
+
+def weights_in(folder):
+    return weights_sha256(load_checkpoint(folder).weights)
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("results") / "net"
+    train(**QUICK, out=folder)
+    return folder
+
+
+def test_it_learns_and_eval_agrees(cli, whole):
+    record = load_checkpoint(whole).record
+    found = json.loads(cli("resnet", "eval", whole, "--json").stdout)
+    assert found["accuracy"] == record.test_acc > 0.4 and record.history[-1].loss < record.history[0].loss
+    assert found["classes"][1]["name"] == "Trouser" and [each["images"] for each in found["classes"]] == [100] * 10
+    assert np.mean([each["accuracy"] for each in found["classes"]]) == pytest.approx(found["accuracy"])
+    assert cli("report", whole.parent).stdout == f"net: {record.summary()}\n"
+
+
+def test_a_killed_run_resumes_to_the_same_weights(cli, whole, tmp_path):
+    command = [sys.executable, "-m", "depthlaw", "resnet", "train", *FLAGS, "--out", tmp_path / "net"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
+        assert any(line.startswith("[1/4]") for line in child.stdout)
+        child.kill()
+    stopped = load_checkpoint(tmp_path / "net").record
+    assert len(stopped.history) < 4 and stopped.test_acc is None
+    assert cli(*command[3:]).returncode == 0
+    assert weights_in(tmp_path / "net") == weights_in(whole)
+    assert (tmp_path / "net/curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_other_settings_and_damage_are_refused(whole, tmp_path):
+    with pytest.raises(DepthlawError, match="epochs is 4 there and 5 here"):
+        train(**QUICK | {"epochs": 5}, out=whole)
+    content = (whole / CHECKPOINT).read_bytes()
+    for damaged in (content[:-9], content[:-9] + b"123456789"):
+        (tmp_path / CHECKPOINT).write_bytes(damaged)
+        with pytest.raises(DepthlawError, match="is damaged"):
+            evaluate(tmp_path)
+
+
+def test_no_file_is_unpickled(tmp_path):
+    torch.save({"weight": torch.ones(1)}, tmp_path / CHECKPOINT)
+    with pytest.raises(DepthlawError, match="not a whole safetensors file"):
+        evaluate(tmp_path)
+
+
+def own_data(folder, spoil_test=False):
+    x, y = np.random.default_rng(0).integers(0, 256, (60, 2, 2, 3), np.uint8), np.arange(60) % 3
+    return npz(folder, x_train=x[:48], y_train=y[:48], x_test=255 - x[48:] if spoil_test else x[48:], y_test=y[48:])
+
+
+def test_a_last_batch_of_one_image_and_a_test_set_that_chooses_nothing(tmp_path):
+    """These images shrink to one position, where BatchNorm cannot train on a single image."""
+    for spoiled in (False, True):
+        train(
+            data=own_data(tmp_path, spoiled), n_train=33, batch=16, epochs=2, device="cpu", out=tmp_path / str(spoiled)
+        )
+    assert weights_in(tmp_path / "False") == weights_in(tmp_path / "True")
+    assert evaluate(tmp_path / "True", str(tmp_path / "data.npz")).images == 12
+
+
+def test_divergence_is_an_error(tmp_path):
+    with pytest.raises(DepthlawError, match="diverged in epoch 1"):
+        train(data=own_data(tmp_path), lr=1e30, batch=8, out=tmp_path / "net")
+
+
+def test_data_without_parts_holds_out_a_sixth(tmp_path):
+    parts = split_for_resnet(load_dataset(str(npz(tmp_path, x=np.arange(288).reshape(72, 2, 2), y=np.arange(72) % 2))))
+    assert (len(parts.train), len(parts.held_out), len(parts.test)) == (55, 5, 12)
+    assert sorted([*parts.train, *parts.held_out, *parts.test]) == list(range(72))
+
+
+def test_gradflow_prints_a_table_and_draws(cli, tmp_path):
+    result = cli("resnet", "gradflow", "--model", "resnet20", "--batch", 4)
+    assert "chain residual" in result.stdout and "1.00e-09" in result.stdout
+    assert (tmp_path / "results/gradflow.png").is_file()

@@ -1,0 +1,60 @@
+import json
+import shutil
+
+import pytest
+
+from depthlaw.sweep import sweep
+from tests.helpers import SMALL
+
+
+def edit(path, change):
+    content = json.loads(path.read_text())
+    change(content)
+    path.write_text(json.dumps(content))
+
+
+@pytest.fixture
+def study(tmp_path):
+    return sweep(**SMALL, out=tmp_path / "results/published/original").folder
+
+
+def test_an_honest_study_verifies(cli, study):
+    few = cli("verify", "results")
+    assert few.returncode == 0 and "3 runs gave the stored bits" in few.stdout and "depth 2" in few.stdout
+    assert "8 runs gave" in cli("verify", study, "--all").stdout
+
+
+def test_each_cause_of_a_mismatch_is_told_apart(cli, study):
+    causes = {"data": "different data", "initial": "different initial weights", "weights": "different arithmetic"}
+    for key, name in zip(causes, ("g4-d1-s0", "g4-d2-s0", "g7-d1-s1"), strict=True):
+        edit(study / f"runs/{name}.json", lambda run, key=key: run["hashes"].update({key: "0", "weights": "0"}))
+    edit(study / "runs/g7-d2-s1.json", lambda run: run.update(train_acc=1.0))
+    result = cli("verify", study, "--all")
+    assert result.returncode == 1 and "4 runs" in result.stderr
+    for line in (
+        "4x4 depth 1 seed 0: different data",
+        "4x4 depth 2 seed 0: different initial weights",
+        "7x7 depth 1 seed 1: different arithmetic",
+        "7x7 depth 2 seed 1: different results",
+    ):
+        assert line in result.stdout
+
+
+def test_another_arithmetic_reports_but_is_not_verified(cli, study):
+    for path in [study / "study.json", *study.glob("runs/*")]:
+        edit(path, lambda record: record["settings"].update(arithmetic="0"))
+    assert cli("report", study).returncode == 0
+    result = cli("verify", study)
+    assert result.returncode == 1 and "arithmetic version 0" in result.stderr
+
+
+def test_reproduce_trains_afresh_each_time_and_shows_a_mismatch(cli, study, tmp_path):
+    shutil.copytree(study, tmp_path / "results/original")
+    result = cli("reproduce", "--engine", "cpu")
+    assert result.returncode == 0 and "original: 8 runs, all the same bits" in result.stdout
+    assert "agree with the dense engine" in result.stdout and "estimated at" in result.stdout
+
+    edit(study / "runs/g7-d2-s0.json", lambda run: run["hashes"].update(weights="0"))
+    result = cli("reproduce", "original")
+    assert result.returncode == 1 and "0 stored, 8 to train" in result.stdout
+    assert all(text in result.stdout for text in ("1 of 8 runs differ", "+0.0000", "Best depth"))
