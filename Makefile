@@ -17,7 +17,9 @@ install: .venv/.extras $(if $(GPU),.venv/.$(GPU))
 	@echo "Installed. Run: source $(BIN)/activate"
 
 test: .venv/.dev $(if $(GPU),.venv/.$(GPU))
-	$(BIN)/pytest
+	@# TensorFlow gets a process of its own, and no GPU whose memory it could take.
+	CUDA_VISIBLE_DEVICES=-1 $(BIN)/pytest tests/test_keras.py
+	$(BIN)/pytest --ignore tests/test_keras.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

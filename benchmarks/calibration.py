@@ -13,7 +13,7 @@ from depthlaw.analysis.peaks import find_peaks
 GRIDS = (7, 14, 28)
 LEVEL = 0.88
 DEPTH_SHARE, RUN_SHARE = 0.25, 0.3
-"""An image's difficulty is common to all runs, but for a part that a depth's runs share and a part of each run's own."""
+"""An image's difficulty is common to all runs, but for a part that a depth's runs share and each run's own part."""
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from benchmarks import fma_peak
 from depthlaw import machine
 from depthlaw.config import SweepConfig, load_config
 from depthlaw.data.fashion import load_sample
-from depthlaw.data.grids import at_grid
+from depthlaw.data.grids import GridData, at_grid
 from depthlaw.data.splits import split_dataset
 from depthlaw.engines.base import Watch
 from depthlaw.engines.choice import choose_engine
@@ -45,7 +45,7 @@ class Timing(NamedTuple):
     step: float
     """Seconds for one step of one seed."""
     start_up: float
-    """Seconds to build and compile."""
+    """Seconds to build and compile, without the imports."""
     losses: np.ndarray
     """Of the first seed, by block."""
 
@@ -55,21 +55,22 @@ def _engine(form: str, device: str) -> Any:
     return DenseEngine() if (form, device) == ("dense", "cpu") else choose_engine(form)[0]
 
 
+def _import(form: str) -> Any:
+    modules = {"PyTorch": "benchmarks.peers.with_torch", "JAX": "benchmarks.peers.with_jax"}
+    return import_module(modules.get(form.split()[0], "depthlaw"))
+
+
 def _trainer(form: str, device: str, config: SweepConfig, arm: Arm, seeds: int) -> Any:
     stack, sample = Stack.of(config, *arm, 1, 10), load_sample()
-    data = at_grid(
-        sample,
-        split_dataset(sample, "pooled", STEPS[device] * config.batch if device == "cpu" else 4000, 1),
-        stack.grid,
-    )
-    if device == "cuda":
-        repeated = np.arange(STEPS[device] * config.batch) % data.n_train
-        data = type(data)(data.images[repeated], data.labels[repeated], len(repeated))
+    images = STEPS[device] * config.batch
+    data = at_grid(sample, split_dataset(sample, "pooled", min(images, 5000), 1), stack.grid)
+    repeated = np.arange(images) % data.n_train
+    data = GridData(data.images[repeated], data.labels[repeated], images)
     initial = [initial_weights(stack, seed) for seed in range(seeds)]
     if form.startswith("PyTorch"):
-        return import_module("benchmarks.peers.with_torch").TorchTrainer(stack, config, data, initial, device, form)
+        return _import(form).TorchTrainer(stack, config, data, initial, device, form)
     if form.startswith("JAX"):
-        return import_module("benchmarks.peers.with_jax").JaxTrainer(stack, config, data, initial, device, form)
+        return _import(form).JaxTrainer(stack, config, data, initial, device, form)
     return _engine(form, device).trainer(stack, config, data, initial, Watch())
 
 
@@ -77,6 +78,7 @@ def time_arms(form: str, device: str, config: SweepConfig, arms: list[Arm]) -> T
     """One arm on a CPU, or all of them together on a GPU."""
     seeds, images = len(config.seeds) if device == "cuda" or "vmap" in form else 1, STEPS[device] * config.batch
     orders = np.tile(np.arange(images, dtype=np.int32), (seeds, 1))
+    _import(form)
     started = time.perf_counter()
     trainers = [_trainer(form, device, config, arm, seeds) for arm in arms]
     seconds, losses = [], []
@@ -163,12 +165,10 @@ def main() -> None:
         closest = f"{(steps[form] / steps[device]).min():.2f}" if device == "cpu" else "-"
         print(f"| {form} | {total:,.0f} | {total / ours:.2f} | {closest} | {start_up:.1f} |")
     if peers := [steps[form] for form in forms[1:] if "TF32" not in form]:
-        print(
-            f"\nThe fastest fp32 form for each arm, together: {np.min(peers, axis=0).sum() * scale / ours:.2f} times ours."
-        )
-    direct, done = multiplies(config)
+        print(f"\nThe fastest fp32 form for each arm: {np.min(peers, axis=0).sum() * scale / ours:.2f} times ours.")
+    direct, done = (count / ours / peak for count in multiplies(config))
     print(
-        f"FMA peak {2 * peak / 1e9:,.0f} GFLOP/s. Ours does {done / ours / peak:.0%} of it, which is {direct / ours / peak:.0%} counted as direct convolutions."
+        f"FMA peak {2 * peak / 1e9:,.0f} GFLOP/s. Ours does {done:.0%} of it, or {direct:.0%} as direct convolutions."
     )
     if device == "cuda":
         with tempfile.TemporaryDirectory() as folder:

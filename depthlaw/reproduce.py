@@ -38,7 +38,7 @@ def again(published: Study, **where: Any) -> Sweep:
     out = next(folder for folder in folders if not (folder / MANIFEST).exists() or open_study(folder).missing())
     block = dict(zip(Block.model_fields, map(set, zip(*published.runs, strict=True)), strict=True))
     training = settings.model_dump(include={*Training.model_fields, "n_train", "n_test"})
-    return Sweep(data=published.manifest.data.name, out=out, **block, **training, **where)
+    return Sweep(data=published.manifest.data.name, out=out, **training | block | where)
 
 
 def accuracy_differences(published: Study, fresh: Study) -> Table:

@@ -103,6 +103,18 @@ def test_the_stem_follows_the_image_so_that_every_weight_learns():
     assert without_gradient(28) == 0 and without_gradient(224) > 0.6
 
 
+@pytest.mark.parametrize("width", [3, 6, 12])
+def test_narrow_networks_get_the_right_gradient_in_channels_last(width):
+    model = seeded_model(Architecture.named(20, **SMALL | {"base_width": width}), 0)
+    x, exact = torch.randn(32, 3, 28, 28, generator=torch.Generator().manual_seed(0)), copy.deepcopy(model).double()
+    model.to(memory_format=torch.channels_last)
+    found, expected = (
+        torch.autograd.grad(each.layer2(each.conv1(images)).square().mean(), each.layer2[0].downsample[0].weight)[0]
+        for each, images in ((model, x.contiguous(memory_format=torch.channels_last)), (exact, x.double()))
+    )
+    torch.testing.assert_close(found, expected.float(), atol=1e-6, rtol=1e-3)
+
+
 def test_blocks_start_as_their_shortcuts_and_plain_ones_have_none():
     x = torch.rand(2, 4, 8, 8)
     assert torch.equal(seeded_model(Architecture.named(20, **SMALL), 0).blocks()[0](x), x)
@@ -122,9 +134,11 @@ def test_folding_keeps_every_option_of_a_convolution(options):
     torch.testing.assert_close(fused(x), norm.eval()(conv(x)))
 
 
-@pytest.mark.parametrize("kind", ["basic", "bottleneck"])
-def test_inference_works_on_a_copy_in_eval_mode(kind):
-    model, x = with_statistics(seeded_model(Architecture.named(20, **SMALL, block=kind), 0)), torch.randn(5, 3, 8, 8)
+@pytest.mark.parametrize("change", [{}, {"block": "bottleneck"}, {"plain": True}, {"base_width": 16, "side": 99}])
+@pytest.mark.parametrize("shape", [(5, 3, 8, 8), (3, 1, 2, 3)])
+def test_inference_works_on_a_copy_in_eval_mode(change, shape):
+    model = with_statistics(seeded_model(Architecture.named(20, **SMALL | change, inputs=shape[1]), 0))
+    x = torch.randn(shape, generator=torch.Generator().manual_seed(0))
     before, embedder = copy.deepcopy(model.state_dict()), Embedder(model, torch.device("cpu"))
     found = embedder(x)
     assert model.training

@@ -42,9 +42,8 @@ def assemble(name: str, source: object, parts: Sequence[Part]) -> Dataset:
 
 def in_content_order(dataset: Dataset) -> Dataset:
     """Sorted by label and then by pixels, so that neither the order of rows nor file names change a study."""
-    rows = np.ascontiguousarray(dataset.images).reshape(len(dataset), -1)
+    rows = np.ascontiguousarray(dataset.images).ravel().view(f"V{dataset.images[0].nbytes}")
     order = np.arange(len(dataset)) if dataset.official_test is None else np.argsort(dataset.official_test, stable=True)
-    rows = rows.view(f"V{rows[0].nbytes}").ravel()
     for key in (rows, dataset.labels):
         order = order[np.argsort(key[order], stable=True)]
     test = None if dataset.official_test is None else dataset.official_test[order]

@@ -108,6 +108,6 @@ def fit_pixels(
     method = Image.Resampling[resampling.upper()]
     if pixels.dtype == np.uint16 and pixels.shape[2] == 1:
         deep = Image.fromarray(pixels[..., 0].astype(np.float32)).resize((width, height), method, box)
-        return np.clip(np.round(deep), 0, 65535).astype(np.uint16)[..., None].repeat(channels, axis=2)
+        return np.clip(np.round(np.asarray(deep)), 0, 65535).astype(np.uint16)[..., None].repeat(channels, axis=2)
     image = as_image(pixels).resize((width, height), method, box)
     return np.atleast_3d(np.asarray(image.convert("L" if channels == 1 else "RGB")))

@@ -3,6 +3,7 @@
 import re
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -96,10 +97,11 @@ def best_sets(subject: Subject, title: str, axes: Axes) -> None:
 
 
 def pareto(subject: Subject, cost: str, axes: Axes) -> None:
+    hollow: dict[str, Any] = {"linestyle": "none", "markerfacecolor": "white"}
     for index, (grid, currencies) in enumerate(subject.findings.currencies.items()):
         points = {arm.depth: (getattr(arm, cost), arm.mean) for arm in subject.at(grid) if arm.mean is not None}
         front, style = getattr(currencies, f"{cost}_front"), series(index)
-        axes.plot(*zip(*points.values(), strict=True), **style | {"linestyle": "none", "markerfacecolor": "white"})
+        axes.plot(*zip(*points.values(), strict=True), **style | hollow)
         axes.plot(*zip(*(points[depth] for depth in front), strict=True), label=sizes([grid]), **style)
         for depth in front if len(front) <= MOST_TICKS else (front[0], front[-1]):
             axes.annotate(str(depth), points[depth], (-4, 4), textcoords="offset points", ha="right", fontsize=8)

@@ -41,4 +41,4 @@ def device_name(device: torch.device) -> str:
 def batch_for(device: torch.device, height: int, width: int) -> int:
     """Images to infer at once: enough to fill a GPU, or few enough to stay in a CPU's cache."""
     pixels = height * width // (1 if min(height, width) <= 64 else 8)
-    return max(1, (1 << 20 if device.type == "cuda" else 1 << 15) // pixels)
+    return max(1, (1 << 20 if device.type == "cuda" else 1 << 16) // pixels)

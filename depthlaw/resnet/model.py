@@ -6,8 +6,23 @@ from torch import Tensor, nn
 from depthlaw.resnet.config import LARGEST_SMALL_IMAGE, Architecture
 
 
+class ThinProjection(nn.Conv2d):
+    """A 1x1 convolution of stride 2 that skips the positions itself.
+
+    With fewer input channels than a vector has lanes, oneDNN's own strided kernel overruns its buffer in the backward
+    pass, and crashes or gives wrong gradients: https://github.com/uxlfoundation/oneDNN/issues/6035
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input[:, :, ::2, ::2])
+
+
 def _conv(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Conv2d:
-    conv = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
+    conv: nn.Conv2d
+    if (size, stride) == (1, 2) and inputs < 16:
+        conv = ThinProjection(inputs, outputs, 1, bias=False)
+    else:
+        conv = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
     nn.init.kaiming_normal_(conv.weight, mode="fan_out", nonlinearity="relu")
     return conv
 

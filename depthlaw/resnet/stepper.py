@@ -1,5 +1,8 @@
 """One training step."""
 
+from contextlib import nullcontext
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -22,7 +25,7 @@ class Stepper:
         self.device, self.bf16, self.smoothing = torch.device(device), bf16, recipe.label_smoothing
         self.model = model.to(self.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.forward = torch.compile(self.model) if compiled else self.model
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [each for each in model.parameters() if each.dim() > 1], "weight_decay": recipe.weight_decay},
             {"params": [each for each in model.parameters() if each.dim() == 1]},
         ]
@@ -36,7 +39,7 @@ class Stepper:
         """The batch's summed loss and its count of right answers, still on the device."""
         for group in self.optimiser.param_groups:
             group["lr"] = rate
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
+        with torch.autocast(self.device.type, torch.bfloat16) if self.bf16 else nullcontext():
             logits = self.forward(images).float()
         loss = nn.functional.cross_entropy(logits, labels, label_smoothing=self.smoothing)
         self.optimiser.zero_grad()
