@@ -101,10 +101,10 @@ def read_yaml(path: Path) -> dict[str, Any]:
     except (YAMLError, ValueError, TypeError, RecursionError) as error:
         reason = str(error).splitlines()[0]
         raise DepthlawError(f"{path} is not YAML ({reason}). Save it as UTF-8 `key: value` lines.") from error
-    if not isinstance(content, dict | None):
+    if not isinstance(content, dict):
         raise DepthlawError(f"{path} must hold `key: value` lines, such as `epochs: 8`.")
     values: dict[str, Any] = {}
-    for key, value in (content or {}).items():
+    for key, value in content.items():
         name = str(key).replace("-", "_")
         if name in values:
             raise DepthlawError(f"{path}: the key {name} is repeated. Keep one.")

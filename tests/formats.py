@@ -86,6 +86,10 @@ ANY_COLOUR = {
         "utf-8-sig",
     ),
     "Excel, Unicode text": lambda f, x, y: table(f, [["My images"], [], *kaggle_rows(x, y)], "\t", "\r\n", "utf-16"),
+    "Kaggle, rearranged": lambda f, x, y: table(
+        f, [["note", *row[:3:-1], "", *row[:4]] for row in kaggle_rows(x, [f"{b}E+00" for b in y])]
+    ),
+    "CSV, gzipped": lambda f, x, y: np.savetxt(f / "data.csv.gz", np.c_[flat(x), y], "%d", ",") or f / "data.csv.gz",
     "no header, label first": lambda f, x, y: table(f, np.c_[y, flat(x)]),
     "no header, label last": lambda f, x, y: table(f, [[f"{cell:.18e}" for cell in row] for row in np.c_[flat(x), y]]),
     "folder": pictures,

@@ -59,6 +59,7 @@ def test_numbers_as_people_write_them(from_yaml, encoding):
         ("channels: 2\nhidden_target: 9", "Give one of them"),
         ("epochs: 2\ngrids: [7, 14\nlr: 1", "line 2"),
         ("- 1\n- 2", "key: value"),
+        ("", "key: value"),
         ("data: !!python/object/apply:os.getcwd []", "line 1"),
         ("#" * 300_000, "too large"),
     ],

@@ -1,8 +1,8 @@
 """A CSV with an image in each row, as Kaggle, pandas and Excel save it."""
 
 import re
-from collections import Counter
-from itertools import chain
+from collections import Counter, defaultdict
+from itertools import chain, permutations
 from pathlib import Path
 
 import numpy as np
@@ -24,8 +24,7 @@ def read_csv(path: Path, label_column: str | None) -> list[Part]:
     names = [cell.strip("# \t\ufeff").casefold() for cell in first.cells] if _is_header(first.cells) else []
     wanted = (label_column or "").strip().casefold()
     named = next((names.index(name) for name in ([wanted] if wanted else LABEL_NAMES) if name in names), None)
-    ignored = {at for at, name in enumerate(names) if INDEX_NAME.fullmatch(name) and at != named}
-    columns = [at for at in range(len(first.cells)) if at not in ignored]
+    columns = _columns(names, named) if names else list(range(len(first.cells)))
 
     # Until the label is known, both ends stay text.
     ends = [columns[0], columns[-1]] if named is None else [named]
@@ -49,7 +48,23 @@ def read_csv(path: Path, label_column: str | None) -> list[Part]:
         side = _chosen_end(path, wanted, len(columns)) if wanted else _likely_end(path, texts)
         other = np.stack([_numbers(path, row, [1 - side]) for row in texts])
         images = np.hstack([other, images] if side else [images, other])
+    if len(images) > 3 and images[-1].any() and np.allclose(images[-1], images[:-1].sum(axis=0, dtype=float), 1e-3):
+        raise DepthlawError(f"{path}, line {texts[-1].line}: this is a row of totals, not an image. Remove it.")
     return [Part(path, images, _labels(path, texts, side))]
+
+
+def _columns(names: list[str], label: int | None) -> list[int]:
+    """The label and the pixels. Names such as pixel0, pixel1, ... say which the pixels are, and their order."""
+    kept = [at for at, name in enumerate(names) if at != label and not INDEX_NAME.fullmatch(name)]
+    if label is None:
+        return kept
+    families = defaultdict(list)
+    for at in kept:
+        families[re.sub(r"\d+", "0", names[at])].append(at)
+    pixels = max(families.values(), key=len, default=[])
+    if flat_shape(len(pixels)) and 2 * len(pixels) > len(kept):
+        kept = sorted(pixels, key=lambda at: [int(digits) for digits in re.findall(r"\d{1,18}", names[at])])
+    return [label, *kept]
 
 
 def _is_header(cells: list[str]) -> bool:
@@ -116,8 +131,14 @@ def _labels(path: Path, texts: list[Row], side: int) -> np.ndarray:
     names = [class_name(row.cells[side]) for row in texts]
     counts = Counter(names)
     words = [name for name in counts if not is_number(name)]
-    # A lone word among numbers is a row of totals or a typing slip, not a class.
-    strays = {name for name in words if counts[name] == 1 and len(words) <= 2 < len(counts)}
+    # A lone word among numbers is a slip, not a class. So is a rare spelling of a common name.
+    strays = {name for name in words if counts[name] == 1 and len(words) <= 2 and len(counts) > len(words) + 1}
+    if len(words) <= MAX_CLASSES:
+        strays |= {
+            rare
+            for rare, common in permutations(words, 2)
+            if counts[common] >= 4 * counts[rare] and _respells(rare, common, counts[rare])
+        }
     fractions = {name for name in counts if is_number(name) and not re.fullmatch(r"-?\d+", name)}
     for row, name in zip(texts, names, strict=True):
         if name.casefold() in MISSING or name in strays or name in fractions:
@@ -125,3 +146,9 @@ def _labels(path: Path, texts: list[Row], side: int) -> np.ndarray:
                 f"{path}, line {row.line}: the label is {name[:20] or 'empty'}, not a class. Mend or remove that row."
             )
     return np.array([name[:200] for name in names])
+
+
+def _respells(rare: str, common: str, count: int) -> bool:
+    """Such as "Coat" or "coat." for "coat", or once, "<b>coat</b>". Single letters may differ by case alone."""
+    first, second = (re.sub(r"\W", "", name.casefold()) for name in (rare, common))
+    return len(second) > 1 and (first == second or (count == 1 and second in first and not rare.isalnum()))

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 
 import numpy as np
 
@@ -13,10 +14,11 @@ MISSING = ("", "nan", "na", "n/a", "#n/a", "null")
 
 def class_name(label: object) -> str:
     """3, 3.0, " 3" and "03" are all the class "3"."""
-    text = (label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)).strip()
-    if re.fullmatch(r"[+-]?\d+", text, re.ASCII) and len(text) < 100:
+    text = label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)
+    text = unicodedata.normalize("NFKC", text).strip()
+    if re.fullmatch(r"[+-]?\d{1,99}", text, re.ASCII):
         return str(int(text))
-    if re.fullmatch(r"[+-]?\d*[.,]\d+([eE][+-]?\d+)?", text, re.ASCII):
+    if re.fullmatch(r"[+-]?(\d*[.,]\d+([eE][+-]?\d+)?|\d[eE][+-]\d+)", text, re.ASCII):
         number = float(text.replace(",", "."))
         return str(int(number)) if math.isfinite(number) and number.is_integer() else text
     return text

@@ -1,5 +1,6 @@
 """Turns `--data NAME|PATH` into a dataset."""
 
+import re
 from pathlib import Path
 
 from depthlaw.data import keras_sets
@@ -14,7 +15,7 @@ from depthlaw.errors import DepthlawError
 from depthlaw.terminal import printable
 
 BUILTIN = ("fashion-mnist", "sample", *keras_sets.NAMES)
-CSV_SUFFIXES = (".csv", ".tsv", ".txt")
+CSV_NAME = re.compile(r"\.(csv|tsv|txt)(\.gz)?$", re.IGNORECASE)
 
 
 def is_builtin(source: str) -> bool:
@@ -24,7 +25,7 @@ def is_builtin(source: str) -> bool:
 
 def load_dataset(source: str, label_column: str | None = None) -> Dataset:
     path = Path(source).expanduser()
-    if label_column and path.suffix.lower() not in CSV_SUFFIXES:
+    if label_column and not CSV_NAME.search(path.name):
         raise DepthlawError(f"label_column is for a CSV, and {source} is not one. Leave it out.")
     if source == "sample":
         return load_sample()
@@ -44,10 +45,9 @@ def _read(path: Path, label_column: str | None) -> list[Part]:
         raise DepthlawError(f"data {path} is not a file or folder. Give a path, or one of: {', '.join(BUILTIN)}.")
     if suffix == ".npz":
         return read_npz(path)
-    if suffix in CSV_SUFFIXES:
+    if CSV_NAME.search(path.name):
         return read_csv(path, label_column)
-    packed = Path(path.stem).suffix.lower() in (*CSV_SUFFIXES, ".tar")
-    if not packed and (suffix in (".gz", "") or "idx" in path.name or "ubyte" in path.name):
+    if ".tar" not in path.suffixes and (suffix in (".gz", "") or "idx" in path.name or "ubyte" in path.name):
         return [read_pair(path)]
     raise DepthlawError(f"{path} is not IDX, .npz or .csv. Unpack it, or save it as one of those.")
 
