@@ -16,7 +16,7 @@ demo: .venv/.base
 install: .venv/.extras $(if $(GPU),.venv/.$(GPU))
 	@echo "Installed. Run: source $(BIN)/activate"
 
-test: .venv/.dev $(if $(GPU),.venv/.$(GPU))
+test: .venv/.dev .venv/.$(or $(GPU),nvrtc)
 	@# TensorFlow gets a process of its own, and no GPU whose memory it could take.
 	CUDA_VISIBLE_DEVICES=-1 $(BIN)/pytest tests/test_keras.py
 	$(BIN)/pytest --ignore tests/test_keras.py
@@ -47,7 +47,7 @@ extras = $(BIN)/python -c 'import sys, tomllib; found = tomllib.load(open("pypro
 	print(*(line for name in sys.argv[1:] for line in found["project"]["optional-dependencies"][name]), sep="\n")' \
 	$(1) > $@.txt && $(PIP) --requirement $@.txt $(2) && touch $@
 
-.venv/.cuda12 .venv/.cuda13: pyproject.toml | .venv/.base
+.venv/.cuda12 .venv/.cuda13 .venv/.nvrtc: pyproject.toml | .venv/.base
 	$(call extras,$(@:.venv/.%=%))
 
 .venv/.extras: pyproject.toml | .venv/.base

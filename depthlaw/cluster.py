@@ -22,6 +22,7 @@ from depthlaw.engines.cuda import STREAMS
 from depthlaw.errors import DepthlawError
 from depthlaw.estimate import finish_time, time_packs
 from depthlaw.store import Run
+from depthlaw.terminal import counted
 from depthlaw.training import Pack, train_pack
 from depthlaw.workers import USABLE_MEMORY
 
@@ -120,7 +121,8 @@ class ClusterWorkers:
         self._tasks: set[Any] = set()
         self._threads, self._counted, self._last_seen = 0, 0.0, time.monotonic()
         with ExitStack() as stack:
-            logging.getLogger("distributed").setLevel(logging.CRITICAL)  # what matters comes back as an exception
+            for name in ("distributed", "distributed.client", "tornado.application"):
+                logging.getLogger(name).setLevel(logging.CRITICAL)  # what matters comes back as an exception
             target = cluster if isinstance(cluster, str) else stack.enter_context(gpu_cluster(cluster))
             try:
                 self.client = stack.enter_context(Client(target, timeout=CONNECT_SECONDS, set_as_default=False))
@@ -149,7 +151,9 @@ class ClusterWorkers:
 
     def describe(self) -> str:
         engines = "; ".join(sorted({description.engine for description in self.descriptions}))
-        return f"{engines}, {self.slots()} at a time on {len(self.descriptions)} Dask workers at {self.address}"
+        return (
+            f"{engines}, {self.slots()} at a time on {counted(len(self.descriptions), 'Dask worker')} at {self.address}"
+        )
 
     def slots(self) -> int:
         """Asked again each second, since workers come and go."""

@@ -83,6 +83,16 @@ def test_a_full_disk_keeps_what_was_stored(tmp_path, monkeypatch):
     assert hashes(sweep(**SMALL, out=tmp_path / "s")) == hashes(sweep(**SMALL, out=tmp_path / "whole"))
 
 
+def test_a_pipe_or_a_link_is_written_through_and_not_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "link").symlink_to("real")
+    reader = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+    for name in ("pipe", "link"):
+        files.write_atomically(tmp_path / name, "text")
+    assert os.read(reader, 9) == (tmp_path / "real").read_bytes() == b"text" and (tmp_path / "link").is_symlink()
+    os.close(reader)
+
+
 class SmallCard(CpuEngine):
     """Takes packs as a GPU does, and runs out of memory on those that `fits` turns down."""
 

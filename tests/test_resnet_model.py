@@ -176,7 +176,7 @@ def test_augmentation_shifts_flips_and_erases():
     assert found.squeeze().tolist() == [[0, 0, 6, 5], [0, 0, 10, 9], [16, 15, 14, 13], [16, 15, 14, 13]]
 
 
-def test_shortcuts_keep_the_gradient_level_in_real_networks():
+def test_shortcuts_even_out_the_gradient_in_real_networks():
     flows = measure_flow(FlowConfig(model="56", batch=8), load_sample())
     first, last = flows[0], flows[-1]
     assert (len(flows), first.layer, last.layer) == (27, 2, 54)

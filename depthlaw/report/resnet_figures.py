@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from depthlaw.report.plotting import render, series
 from depthlaw.resnet.gradflow import Flow
@@ -18,7 +18,9 @@ def _panel(x: Sequence[int], lines: Lines, settings: dict[str, str], axes: Axes)
         if None not in values:
             axes.plot(x, values, label=label, markersize=3.5, **series(index))  # type: ignore[arg-type]
     axes.set(**settings)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    if axes.get_yscale() == "log":  # the usual labels are TeX, which the style turns off
+        axes.yaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
     axes.legend()
 
 
