@@ -72,7 +72,7 @@ __attribute__((noinline)) static void create(int thread) {
 template <class Run> static State together(int count, bool reversed, Run run) {
   State state = run(reversed ? count - 1 : 0);
   for (int i = 1; i < count; i++) {
-    if (run(reversed ? count - 1 - i : i) != state) fputs("threads of a block diverged at a barrier\n", stderr), abort();
+    if (run(reversed ? count - 1 - i : i) != state) fputs("threads diverged at a barrier\n", stderr), abort();
   }
   return state;
 }

@@ -31,7 +31,8 @@ INLINE void dot_segment(const Shape& s, const float* features, int images, const
     for (ptrdiff_t i = 0; i < images; i += 2) {
       const float *x = features + i * s.features, *weights = head + k * s.features;
       float* to = lanes + (i * s.classes + k) * SUM_LANES;
-      i + 1 < images ? dot_tile<2, CLASSES>(s, x, weights, length, to) : dot_tile<1, CLASSES>(s, x, weights, length, to);
+      if (i + 1 < images) dot_tile<2, CLASSES>(s, x, weights, length, to);
+      else dot_tile<1, CLASSES>(s, x, weights, length, to);
     }
   }
   if constexpr (CLASSES > 1) dot_segment<CLASSES - 1>(s, features, images, head, length, lanes, k);

@@ -10,6 +10,7 @@ namespace {
 #include "tiled.h"
 #include "norm.h"
 #include "head.h"
+#include "buffers.h"
 #include "step.h"
 }  // namespace
 

@@ -89,6 +89,8 @@ void planar_gradient(const Shape& shape, const float* in, int inputs, const floa
 
 void planar_input(const Shape& s, const float* image, float* planes) {
   for (int i = 0; i < s.inputs; i++) {
-    for (int y = 0; y < s.grid; y++, image += s.grid) memcpy(planes + i * s.plane + y * (s.grid + 1), image, 4 * s.grid);
+    for (int y = 0; y < s.grid; y++, image += s.grid) {
+      memcpy(planes + i * s.plane + y * (s.grid + 1), image, 4 * s.grid);
+    }
   }
 }

@@ -21,7 +21,9 @@ __attribute__((noinline)) void to_points(const Shape& s, const Tiles& t, const f
   float* const lines = t.lines;
   for (int top = -BORDER; top + BORDER < s.grid; top += 4, points += tiles * width) {
     const float* rows[SIDE];
-    UNROLL for (int r = 0; r < SIDE; r++) rows[r] = top + r < 0 || top + r >= s.grid ? t.zeros : image + (top + r) * row;
+    UNROLL for (int r = 0; r < SIDE; r++) {
+      rows[r] = top + r < 0 || top + r >= s.grid ? t.zeros : image + (top + r) * row;
+    }
     for (ptrdiff_t at = 0; at < row; at += LANES) {
       Vec x[SIDE], y[6];
       UNROLL for (int r = 0; r < SIDE; r++) x[r] = load(rows[r] + at), hold(x[r]);

@@ -82,7 +82,9 @@ INLINE void first_gradient(const float* patches, const float* dz, float* gradien
   for (int at = threadIdx.x; at < 9 * INPUTS * WIDTH; at += THREADS) {
     float chain = 0.f;
 #pragma unroll 8
-    for (int p = 0; p < POSITIONS; p++) chain = madd(patches[p * PATCH + at / WIDTH], dz[p * WIDTH + at % WIDTH], chain);
+    for (int p = 0; p < POSITIONS; p++) {
+      chain = madd(patches[p * PATCH + at / WIDTH], dz[p * WIDTH + at % WIDTH], chain);
+    }
     gradient[at] = chain;
   }
 }

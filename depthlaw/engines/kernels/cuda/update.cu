@@ -11,9 +11,10 @@ KERNEL prepare_kernels(Offset arena, const float* __restrict__ weights, const fl
   const int turned = thread_index() / matrix, in = at / WIDTH, out = at % WIDTH;
   if (turned > (layer ? 1 : 0) || out >= CHANNELS) return;
   const float* kernel = of_run(weights, arena) + kernel_at(layer);
+  const float shift = of_run(outside, arena)[layer];
   float taps[9], points[POINTS];
   UNROLL for (int tap = 0; tap < 9; tap++) {
-    taps[tap] = kernel[turned ? (8 - tap) * matrix + out * WIDTH + in : tap * matrix + at] - of_run(outside, arena)[layer];
+    taps[tap] = kernel[turned ? (8 - tap) * matrix + out * WIDTH + in : tap * matrix + at] - shift;
   }
   float* to = of_run(turned ? backward : forward, arena) + layer * PREPARED + at;
   if (TILED && layer) {
@@ -36,7 +37,8 @@ KERNEL points_to_gradients(Offset arena, float* __restrict__ at_points, float* _
     at_points[point * MATRIX] = 0.f;
   }
   winograd::kernel_gradient(points, taps);
-  UNROLL for (int tap = 0; tap < 9; tap++) of_run(gradient, arena)[kernel_at(layer) + (8 - tap) * MATRIX + at] = taps[tap];
+  gradient = of_run(gradient, arena) + kernel_at(layer) + at;
+  UNROLL for (int tap = 0; tap < 9; tap++) gradient[(8 - tap) * MATRIX] = taps[tap];
 }
 
 // One block a layer.
