@@ -36,7 +36,7 @@ def again(published: Study, **where: Any) -> Sweep:
     name, settings = published.folder.name, published.settings
     folders = (RESULTS / "reproduce" / (f"{name}-{number}" if number > 1 else name) for number in count(1))
     out = next(folder for folder in folders if not (folder / MANIFEST).exists() or open_study(folder).missing())
-    block = dict(zip(Block.model_fields, map(set, zip(*published.runs, strict=True)), strict=True))
+    block: dict[str, Any] = dict(zip(Block.model_fields, map(set, zip(*published.runs, strict=True)), strict=True))
     training = settings.model_dump(include={*Training.model_fields, "n_train", "n_test"})
     return Sweep(data=published.manifest.data.name, out=out, **training | block | where)
 
