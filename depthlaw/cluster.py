@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 from functools import cache
 from typing import Any, NamedTuple
 
+import dask
 from distributed import Client, KilledWorker, Nanny, Scheduler, SpecCluster, get_worker
 
 from depthlaw.data.dataset import Dataset
@@ -103,7 +104,9 @@ def gpu_cluster(devices: Sequence[str]) -> SpecCluster:
         }
         for device in devices
     }
-    return SpecCluster(workers, {"cls": Scheduler, "options": local | {"port": 0}}, silence_logs=logging.CRITICAL)
+    # Dask would otherwise set OMP_NUM_THREADS=1 and the like in this process, for good.
+    with dask.config.set({"distributed.nanny.pre-spawn-environ": {}}):
+        return SpecCluster(workers, {"cls": Scheduler, "options": local | {"port": 0}}, silence_logs=logging.CRITICAL)
 
 
 def visible_gpus(count: int) -> list[str]:

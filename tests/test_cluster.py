@@ -1,5 +1,6 @@
 """A real Dask scheduler and worker processes, on loopback."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -81,9 +82,9 @@ def test_a_scheduler_that_does_not_answer(tmp_path, monkeypatch):
 
 
 def test_our_own_cluster_has_a_worker_for_each_gpu_and_listens_on_loopback_alone(tmp_path):
-    request = Sweep(**SMALL, out=tmp_path / "far")
+    request, threads = Sweep(**SMALL, out=tmp_path / "far"), os.environ.get("OMP_NUM_THREADS")
     with closing(cluster.ClusterWorkers(["3", "5"], "cpu", request.dataset, request.parts)) as workers:
-        seen = workers.client.run(lambda: __import__("os").environ["CUDA_VISIBLE_DEVICES"])
+        seen = workers.client.run(lambda: os.environ["CUDA_VISIBLE_DEVICES"])
         assert sorted(seen.values()) == ["3", "5"]
         family = [psutil.Process(), *psutil.Process().children(recursive=True)]
         ports = [each for process in family for each in process.net_connections() if each.status == "LISTEN"]
@@ -91,3 +92,4 @@ def test_our_own_cluster_has_a_worker_for_each_gpu_and_listens_on_loopback_alone
         with request.writing() as far:
             list(request.train(far, workers))
     assert hashes(far) == hashes(sweep(**SMALL, out=tmp_path / "here"))
+    assert os.environ.get("OMP_NUM_THREADS") == threads

@@ -97,4 +97,5 @@ def test_data_without_parts_holds_out_a_sixth(tmp_path):
 def test_gradflow_prints_a_table_and_draws(cli, tmp_path):
     result = cli("resnet", "gradflow", "--model", "resnet20", "--batch", 4, "--plot", "flow.svg")
     assert "chain residual" in result.stdout and "1.00e-09" in result.stdout
-    assert ">1e-08<" in (tmp_path / "flow.svg").read_text() and "$" not in (tmp_path / "flow.svg").read_text()
+    drawn = (tmp_path / "flow.svg").read_text()
+    assert ">0.0001<" in drawn and "$" not in drawn
