@@ -42,7 +42,7 @@ def reproduce(
             raise DepthlawError(f"no published study is named {name}. Give all, or some of: {', '.join(published)}.")
         chosen, unused = choose_engine(where.engine)
         say(console, f"Engine {chosen.name} on {chosen.hardware()}" + (f"; GPU unused: {unused}" if unused else ""))
-        say(console, f"Short runs agree with the dense engine: losses differ by {gap_to_dense(chosen.name):.1g}.")
+        say(console, f"Short runs agree with the dense engine: losses differ by {gap_to_dense(chosen.name):.6f}.")
 
         flags = {"engine": chosen.name, "jobs": where.jobs}
         names = list(published) if names and "all" in names else names
