@@ -4,106 +4,39 @@ import logging
 import os
 import time
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
-from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import dask
-from distributed import Client, KilledWorker, Nanny, Scheduler, SpecCluster, get_worker
+from distributed import Client, KilledWorker, Nanny, Scheduler, SpecCluster
 
+from depthlaw import cluster_tasks as tasks
 from depthlaw.data.dataset import Dataset
-from depthlaw.data.grids import GridData, at_grid
+from depthlaw.data.grids import at_grid
 from depthlaw.data.splits import Parts
 from depthlaw.engines import layout
-from depthlaw.engines.base import Engine, Watch
-from depthlaw.engines.choice import choose_engine
+from depthlaw.engines.base import Watch
 from depthlaw.engines.cuda import STREAMS
 from depthlaw.errors import DepthlawError
-from depthlaw.estimate import finish_time, time_packs
+from depthlaw.estimate import finish_time
 from depthlaw.store import Run
 from depthlaw.terminal import counted
-from depthlaw.training import Pack, train_pack
-from depthlaw.workers import USABLE_MEMORY
+from depthlaw.training import Pack
 
 LOOPBACK = "127.0.0.1"
 CONNECT_SECONDS = 10
 PATIENCE_SECONDS = 120
 """How long a cluster may be without workers."""
 
-# What follows, up to ClusterWorkers, runs on the workers.
-
-_engine = cache(lambda name: choose_engine(name)[0])
-
-
-class Description(NamedTuple):
-    arithmetic: str
-    engine: str
-    most_runs: int
-
-
-def _describe(engine_name: str) -> Description:
-    engine: Engine = _engine(engine_name)
-    return Description(layout.ARITHMETIC, f"{engine.name} on {engine.hardware()}", engine.most_runs())
-
-
-def _check_arithmetic(address: str, there: str, here: str) -> None:
-    if there != here:
-        raise DepthlawError(
-            f"the worker at {address} has arithmetic version {there}, and this depthlaw has {here}. "
-            "Install the same depthlaw on every worker."
-        )
-
-
-class _TaskWatch(Watch):
-    """Stops a pack whose sweep has gone away."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.task = get_worker().state.tasks[get_worker().get_current_task()]
-
-    def advance(self, images: int, training: bool) -> None:
-        if self.task.state == "cancelled":
-            self.stop()
-        super().advance(images, training)
-
-
-def _train(engine_name: str, arithmetic: str, pack: Pack, data: GridData) -> list[Run]:
-    _check_arithmetic(get_worker().address, layout.ARITHMETIC, arithmetic)  # a worker may have joined late
-    engine = _engine(engine_name)
-    if pack.bytes_on(engine) > USABLE_MEMORY * engine.free_bytes():
-        raise MemoryError
-    try:
-        return train_pack(engine, pack, data, _TaskWatch())
-    except MemoryError:
-        raise MemoryError from None  # CuPy's own kind would need CuPy on the sweep's machine
-
-
-def _time(engine_name: str, packs: Sequence[Pack]) -> list[float]:
-    return time_packs(_engine(engine_name), packs)
-
-
-def _same(dataset: Dataset) -> Dataset:
-    return dataset
-
 
 def gpu_cluster(devices: Sequence[str]) -> SpecCluster:
     """A process for each GPU, which sees only that one. Every port is on loopback."""
     local = {"host": LOOPBACK, "dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
-    workers = {
-        device: {
-            "cls": Nanny,
-            "options": local
-            | {
-                "nthreads": STREAMS,
-                "memory_limit": 0,
-                "env": {"CUDA_VISIBLE_DEVICES": device},
-                "silence_logs": logging.CRITICAL,
-            },
-        }
-        for device in devices
-    }
+    options = local | {"nthreads": STREAMS, "memory_limit": 0, "silence_logs": logging.CRITICAL}
+    workers = {gpu: {"cls": Nanny, "options": options | {"env": {"CUDA_VISIBLE_DEVICES": gpu}}} for gpu in devices}
     # Dask would otherwise set OMP_NUM_THREADS=1 and the like in this process, for good.
     with dask.config.set({"distributed.nanny.pre-spawn-environ": {}}):
         return SpecCluster(workers, {"cls": Scheduler, "options": local | {"port": 0}}, silence_logs=logging.CRITICAL)
@@ -121,8 +54,10 @@ class ClusterWorkers:
         """`cluster` is a scheduler's address, or the GPUs of this machine to start one for."""
         self.engine_name, self.dataset, self.parts = engine_name, dataset, parts
         self._data: dict[int | None, Any] = {}
-        self._tasks: set[Any] = set()
-        self._threads, self._counted, self._last_seen = 0, 0.0, time.monotonic()
+        self._running: dict[Any, str | None] = {}
+        """Each task, and the worker that it was sent to."""
+        self._threads: dict[str, int] = {}
+        self._counted, self._last_seen = 0.0, time.monotonic()
         with ExitStack() as stack:
             for name in ("distributed", "distributed.client", "tornado.application"):
                 logging.getLogger(name).setLevel(logging.CRITICAL)  # what matters comes back as an exception
@@ -139,9 +74,9 @@ class ClusterWorkers:
             self.descriptions = self._check_workers()
             self._resources = stack.pop_all()
 
-    def _check_workers(self) -> list[Description]:
+    def _check_workers(self) -> list[tasks.Description]:
         try:
-            found = self.client.run(_describe, self.engine_name, on_error="return")
+            found = self.client.run(tasks.describe, self.engine_name, on_error="return")
         except Exception as error:  # a worker that cannot unpickle the call raises whatever its import raised
             found = {self.address: error}
         for address, description in found.items():
@@ -149,7 +84,7 @@ class ClusterWorkers:
                 raise DepthlawError(
                     f"a worker at {address} cannot train: {description} Install the same depthlaw on every worker."
                 )
-            _check_arithmetic(address, description.arithmetic, layout.ARITHMETIC)
+            tasks.check_arithmetic(address, description.arithmetic, layout.ARITHMETIC)
         return list(found.values())
 
     def describe(self) -> str:
@@ -163,9 +98,9 @@ class ClusterWorkers:
         now = time.monotonic()
         if now > self._counted + 1 or not self._threads:
             try:
-                self._threads, self._counted = sum(self.client.nthreads().values()), now
+                self._threads, self._counted = self.client.nthreads(), now
             except (OSError, AttributeError, RuntimeError) as error:
-                raise self._lost() from error
+                raise self._failed(error) from error
         if self._threads:
             self._last_seen = now
         elif now > self._last_seen + PATIENCE_SECONDS:
@@ -173,10 +108,13 @@ class ClusterWorkers:
                 f"the cluster at {self.address} has had no workers for {PATIENCE_SECONDS} s. Start some, and run the "
                 "command again. Finished runs are kept."
             )
-        return self._threads
+        return sum(self._threads.values())
 
-    def _lost(self) -> DepthlawError:
-        return DepthlawError(f"lost the cluster at {self.address}. Run the command again; finished runs are kept.")
+    def _failed(self, error: BaseException) -> DepthlawError:
+        return DepthlawError(
+            f"the cluster at {self.address} failed ({type(error).__name__}: {' '.join(str(error).split())[:200]}). "
+            "Run the command again; finished runs are kept."
+        )
 
     def divide(self, arm: Pack) -> list[Pack]:
         return arm.split(-(-len(arm.seeds) // min(description.most_runs for description in self.descriptions)))
@@ -188,7 +126,7 @@ class ClusterWorkers:
         # As tasks and not scattered data, so that the scheduler can make them again when a worker dies.
         with warnings.catch_warnings(action="ignore"):  # Dask warns of a large argument
             if not self._data:
-                self._data[None] = self.client.submit(_same, self.dataset, pure=False)
+                self._data[None] = self.client.submit(tasks.same, self.dataset, pure=False)
             if grid not in self._data:
                 self._data[grid] = self.client.submit(at_grid, self._data[None], self.parts, grid, pure=False)
         return self._data[grid]
@@ -209,22 +147,20 @@ class ClusterWorkers:
             except (DepthlawError, MemoryError) as error:
                 result.set_exception(error)
             except BaseException as error:
-                result.set_exception(
-                    DepthlawError(
-                        f"the cluster at {self.address} failed ({type(error).__name__}: {str(error)[:200]}). "
-                        "Run the command again; finished runs are kept."
-                    )
-                )
-            self._tasks.discard(task)
+                result.set_exception(self._failed(error))
+            del self._running[task]
 
-        data = self._grid(pack.stack.grid)
-        task = self.client.submit(_train, self.engine_name, layout.ARITHMETIC, pack, data, pure=False)
-        self._tasks.add(task)
+        # Left to itself, Dask piles tasks on the worker that has their data, not knowing how long they take.
+        load = Counter(list(self._running.values()))
+        idlest = min(self._threads, key=lambda worker: (load[worker] + 1) / self._threads[worker], default=None)
+        arguments = (self.engine_name, layout.ARITHMETIC, pack, self._grid(pack.stack.grid))
+        task = self.client.submit(tasks.train, *arguments, pure=False, workers=idlest, allow_other_workers=bool(idlest))
+        self._running[task] = idlest
         task.add_done_callback(finished)
         return result
 
     def estimate(self, packs: Sequence[Pack]) -> float:
-        seconds = self.client.submit(_time, self.engine_name, packs, pure=False).result()
+        seconds = self.client.submit(tasks.time_here, self.engine_name, packs, pure=False).result()
         on_gpus = min(description.most_runs for description in self.descriptions) > 1
         return finish_time(seconds, len(self.descriptions) if on_gpus else self.slots())
 

@@ -91,5 +91,6 @@ def test_our_own_cluster_has_a_worker_for_each_gpu_and_listens_on_loopback_alone
         assert {each.laddr.ip for each in ports} == {"127.0.0.1"}
         with request.writing() as far:
             list(request.train(far, workers))
+        assert min(workers.client.run(lambda dask_worker: dask_worker.state.executed_count).values()) >= 3
     assert hashes(far) == hashes(sweep(**SMALL, out=tmp_path / "here"))
     assert os.environ.get("OMP_NUM_THREADS") == threads

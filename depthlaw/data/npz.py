@@ -36,4 +36,6 @@ def read_npz(path: Path) -> list[Part]:
                 f"{path} holds pickled objects, which could run code when loaded. Save plain arrays: numbers, and for "
                 "text labels `np.array(labels, dtype=str)`."
             ) from error
-        raise DepthlawError(f"{path} is cut short, or not an .npz file. Save it again with np.savez.") from error
+        raise DepthlawError(
+            f"{path} is cut short, too large for memory, or not an .npz. Save it again with np.savez."
+        ) from error
