@@ -10,7 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.simulation import DEPTHS, GRIDS, SCENARIOS, Scenario, World, parabola, seconds
-from depthlaw.analysis.allocation import FIRST_DEPTHS, FIRST_SEEDS, Prospects, next_pick
+from depthlaw.analysis.allocation import FIRST_DEPTHS, FIRST_SEEDS, LADDER, Prospects, next_pick
 from depthlaw.analysis.findings import Findings, analyse
 from depthlaw.analysis.fit import Fit, fit_curves
 from depthlaw.analysis.law import CONSTANT_WITHIN
@@ -20,8 +20,10 @@ from depthlaw.analysis.peaks import Estimate, find_peak
 LOOKS = (2, 3, 4, 6, 8, 12, 16, 24, 32)
 """The counts of seeds at which a person who keeps adding seeds looks at the report."""
 SHOWN = (2, 8, 32)
-FIND_SEEDS = 8
+FIND_SEEDS = 4
 """`find` gets the time of an even grid with this many seeds."""
+USEFUL_WIDTH = math.log(3)
+"""Where the most seeds leave a wider interval than this, there is no peak to locate, and so no cost to compare."""
 
 
 class Outcome(NamedTuple):
@@ -32,6 +34,9 @@ class Outcome(NamedTuple):
     exponent: float
     false: bool
     resolved: bool
+    width: float
+    """The mean logarithm of the factors that the peaks' intervals span. One that is open reaches the deepest depth."""
+    cost: float
 
 
 def judge(world: World, findings: Findings) -> Outcome:
@@ -52,6 +57,8 @@ def judge(world: World, findings: Findings) -> Outcome:
         exponent=law is None or law.low <= scenario.exponent <= law.high,
         false=word not in true_words,
         resolved=word != "unresolved",
+        width=np.mean([math.log(min(each.bounds()[1], LADDER[-1]) / each.low) for each in findings.peaks.values()]),
+        cost=sum(curve.seeds @ seconds(grid, curve.depths) for grid, curve in findings.curves.items()),
     )
 
 
@@ -69,44 +76,22 @@ def _fit(world: World, grid: int, seeds: Mapping[tuple[int, int], int]) -> Fit:
     return fit_curves(curves(arms, world.scenario.images))[0]
 
 
-def _cost(seeds: Mapping[tuple[int, int], int]) -> float:
-    return sum(count * seconds(*arm) for arm, count in seeds.items())
-
-
-def finding(world: World, allowance: float, batch: int = 4) -> tuple[Findings, float]:
-    """What `find` ends with, and what that cost. It looks again after each `batch` of picks, as with so many cores."""
+def finding(world: World, allowance: float) -> Findings:
+    """What `find` ends with. To save time here, it looks at a grid again only once that has cost a tenth more."""
     seeds = Counter({(grid, depth): FIRST_SEEDS for grid in GRIDS for depth in FIRST_DEPTHS})
-    fits, stale = {}, set(GRIDS)
-    while stale:
-        fits |= {grid: Prospects(_fit(world, grid, seeds)) for grid in stale}
-        stale = set()
-        for _ in range(batch):
-            left = allowance - _cost(seeds)
-            if pick := next_pick(fits, seeds, lambda *arm, left=left: seconds(*arm) if seconds(*arm) < left else None):
-                seeds[pick] += 1
-                stale.add(pick[0])
-    return analyse([world.arm(*arm, count) for arm, count in sorted(seeds.items())], world.scenario.images), _cost(
-        seeds
-    )
+    prospects, seen_at = {}, dict.fromkeys(GRIDS, 0.0)
+    while True:
+        spent = {grid: sum(count * seconds(*arm) for arm, count in seeds.items() if arm[0] == grid) for grid in GRIDS}
+        for grid in (each for each in GRIDS if spent[each] > 1.1 * seen_at[each]):
+            prospects[grid], seen_at[grid] = Prospects(_fit(world, grid, seeds)), spent[grid]
+        left = allowance - sum(spent.values())
+        if not (pick := next_pick(prospects, seeds, seconds, lambda *arm, left=left: seconds(*arm) <= left)):
+            return analyse([world.arm(*arm, count) for arm, count in sorted(seeds.items())], world.scenario.images)
+        seeds[pick] += 1
 
 
 def even_cost(seeds: int) -> float:
     return seeds * sum(seconds(grid, depth) for grid in GRIDS for depth in DEPTHS)
-
-
-def _width(findings: Findings) -> float:
-    """The geometric mean of the factors that the peaks' intervals span."""
-    return math.exp(np.mean([math.log(each.high / each.low) for each in findings.peaks.values()]))
-
-
-def widths_at_half_the_compute(seeds: int, trials: int) -> tuple[float, float]:
-    """The median width from an even grid with so many seeds, and from `find` with half of that compute."""
-    even, found = [], []
-    for trial in range(trials):
-        world = World(SCENARIOS[0], trial)
-        even.append(_width(analyse([world.arm(n, d, seeds) for n in GRIDS for d in DEPTHS], world.scenario.images)))
-        found.append(_width(finding(World(SCENARIOS[0], trial), even_cost(seeds) / 2)[0]))
-    return float(np.median(even)), float(np.median(found))
 
 
 def parabola_width(trials: int, seeds: int = 8) -> float:
@@ -128,34 +113,43 @@ def rates(scenario: Scenario, trials: int, find_trials: int, looks: tuple[int, .
     each = [adding_seeds(World(scenario, trial), looks) for trial in range(trials)]
     found = {look: [one[look] for one in each] for look in each[0]}
     worlds = [World(scenario, trial) for trial in range(find_trials)]
-    found |= {"find": [judge(world, finding(world, even_cost(FIND_SEEDS))[0]) for world in worlds]} if worlds else {}
+    found |= {"find": [judge(world, finding(world, even_cost(FIND_SEEDS))) for world in worlds]} if worlds else {}
     return {look: Outcome(*np.mean(outcomes, axis=0)) for look, outcomes in found.items()}
+
+
+def share_of_compute(found: dict[object, Outcome]) -> float | None:
+    """What `find` spent, over what an even grid needs for the same mean width. Past the looks, the last counts."""
+    even = [outcome for look, outcome in found.items() if look in LOOKS][::-1]
+    if even[0].width > USEFUL_WIDTH:
+        return None
+    widths, costs = np.log([(each.width, each.cost) for each in even]).T
+    return found["find"].cost / math.exp(np.interp(math.log(found["find"].width), widths, costs))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=60, help="find gets half as many")
+    parser.add_argument("--trials", type=int, default=60)
     parser.add_argument("--only", nargs="+", type=int, metavar="ROW", help="these scenarios, counted from 0")
     arguments = parser.parse_args()
     trials = arguments.trials
     threadpool_limits(1)
     columns = {seeds: f"{seeds} seeds" for seeds in SHOWN} | {"added": "Seeds added", "find": "`find`"}
-    print("| Scenario |", " | ".join(columns.values()), "| Resolved |\n" + "|---" * (len(columns) + 2) + "|")
+    print("| Scenario |", " | ".join(columns.values()), "| Resolved | Compute |\n" + "|---" * (len(columns) + 3) + "|")
 
-    def show(name: str, found: dict[object, Outcome]) -> None:
+    def show(name: str, found: dict[object, Outcome], share: float | None) -> None:
         cells = ("{:.0f} {:.0f} {:.0f} / {:.0f}".format(*np.multiply(100, found[look])) for look in columns)
-        print(f"| {name} |", " | ".join(cells), f"| {100 * found['added'].resolved:.0f} |", flush=True)
+        ends = f"| {100 * found['added'].resolved:.0f} | {f'{share:.2f}' if share else ''} |"
+        print(f"| {name} |", " | ".join(cells), ends, flush=True)
 
-    rows = []
+    rows, shares = [], []
     for scenario in [SCENARIOS[row] for row in arguments.only] if arguments.only else SCENARIOS:
-        rows.append(rates(scenario, trials, trials // 2))
-        show(scenario.name, rows[-1])
-    show("**all**", {look: Outcome(*np.mean([row[look] for row in rows], axis=0)) for look in columns})
+        rows.append(rates(scenario, trials, trials))
+        shares.append(share_of_compute(rows[-1]))
+        show(scenario.name, rows[-1], shares[-1])
+    means = {look: Outcome(*np.mean([row[look] for row in rows], axis=0)) for look in columns}
+    show("**all**", means, np.median([share for share in shares if share] or [0]))
     if not arguments.only:
         print(f"\nMedian width on the parabola with 8 seeds: a factor of {parabola_width(5 * trials):.2f}")
-        for seeds in (8, 16):
-            even, found = widths_at_half_the_compute(seeds, trials // 2)
-            print(f"An even grid of {seeds} seeds: a factor of {even:.2f}. find with half the compute: {found:.2f}")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """Made-up studies whose true curves are known. Every run is scored image by image, on images that all runs share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -51,17 +53,17 @@ SCENARIOS = (
 
 
 class World:
-    """One draw of a scenario's truth and images, from which any number of runs can be had."""
+    """One draw of a scenario's truth and images. Each arm has its own stream of runs, whatever design asks."""
 
     def __init__(self, scenario: Scenario, seed: int) -> None:
-        self.scenario, self.rng = scenario, np.random.default_rng(seed)
-        centre = np.exp(self.rng.uniform(*np.log(scenario.best)))
+        self.scenario, self.seed, rng = scenario, seed, np.random.default_rng(seed)
+        centre = np.exp(rng.uniform(*np.log(scenario.best)))
         self.best = {grid: centre * (grid / 14) ** scenario.exponent for grid in GRIDS}
-        self._common = self._normal(scenario.images) * np.float32(np.sqrt(1 - DEPTH_SHARE**2 - RUN_SHARE**2))
-        self._arms: dict[tuple[int, int], tuple[np.ndarray, np.ndarray, list[float]]] = {}
+        self._common = self._normal(rng) * np.float32(np.sqrt(1 - DEPTH_SHARE**2 - RUN_SHARE**2))
+        self._arms: dict[tuple[int, int], tuple[Iterator[np.ndarray], list[float], list[np.ndarray]]] = {}
 
-    def _normal(self, *shape: int) -> np.ndarray:
-        return self.rng.standard_normal(shape, np.float32)
+    def _normal(self, rng: np.random.Generator) -> np.ndarray:
+        return rng.standard_normal(self.scenario.images, np.float32)
 
     def expected(self, grid: int, depth: np.ndarray) -> np.ndarray:
         return LEVEL + self.scenario.shape(np.log(depth / self.best[grid]))
@@ -71,23 +73,25 @@ class World:
         curve = self.expected(grid, depths)
         return depths[(curve >= curve.max() - margin).argmax()]
 
-    def arm(self, grid: int, depth: int, seeds: int) -> Arm:
-        """With at least the runs that an earlier call gave."""
-        if (grid, depth) not in self._arms:
-            difficulty = self._common + DEPTH_SHARE * self._normal(self.scenario.images)
-            self._arms[grid, depth] = difficulty, np.zeros(self.scenario.images, int), []
-        difficulty, hits, accuracies = self._arms[grid, depth]
-        while len(accuracies) < seeds:
-            bad = self.scenario.bad_runs * depth / 20
-            luck = self.rng.standard_t(3) / np.sqrt(3) if bad else self.rng.standard_normal()
+    def _runs(self, grid: int, depth: int) -> Iterator[np.ndarray]:
+        """Which images each run gets right."""
+        rng, bad = np.random.default_rng((self.seed, grid, depth)), self.scenario.bad_runs * depth / 20
+        difficulty = self._common + DEPTH_SHARE * self._normal(rng)
+        while True:
+            luck = rng.standard_t(3) / np.sqrt(3) if bad else rng.standard_normal()
             skill = self.expected(grid, np.array(depth)) + luck * (0.001 + 0.0001 * depth)
-            skill -= BAD_RUN * ((self.rng.random() < bad) - bad)
-            right = difficulty + RUN_SHARE * self._normal(len(hits)) < ndtri(skill)
-            hits += right
-            accuracies.append(right.mean())
-        return Arm(grid, depth, len(accuracies), np.mean(accuracies), np.std(accuracies), hits=hits.copy())
+            skill -= BAD_RUN * ((rng.random() < bad) - bad)
+            yield difficulty + RUN_SHARE * self._normal(rng) < ndtri(skill)
+
+    def arm(self, grid: int, depth: int, seeds: int) -> Arm:
+        """The first so many runs of a grid and depth."""
+        stream, accuracies, hits = self._arms.setdefault((grid, depth), (self._runs(grid, depth), [], [np.uint8(0)]))
+        for right in islice(stream, max(0, seeds - len(accuracies))):
+            accuracies.append(np.count_nonzero(right) / len(right))
+            hits.append(hits[-1] + right)
+        return Arm(grid, depth, seeds, np.mean(accuracies[:seeds]), np.std(accuracies[:seeds]), hits=hits[seeds])
 
 
-def seconds(grid: int, depth: int) -> float:
+def seconds(grid: int, depth: Any) -> Any:
     """About what a run of 16 channels costs on one core."""
     return (grid / 7) ** 2 * (depth - 0.7)

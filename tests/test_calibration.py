@@ -1,11 +1,17 @@
 """A small, seeded version of benchmarks/calibration.py."""
 
+from collections import Counter
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from benchmarks.calibration import parabola_width, rates, widths_at_half_the_compute
-from benchmarks.simulation import SCENARIOS
+from benchmarks.calibration import parabola_width, rates, share_of_compute
+from benchmarks.simulation import SCENARIOS, World, seconds
+from depthlaw.analysis.allocation import FIRST_DEPTHS, FIRST_SEEDS, LADDER, MOST_SEEDS, Prospects, next_pick
+from depthlaw.analysis.fit import fit_curves
+from depthlaw.analysis.noise import curves
 
 NAMED = {scenario.name: scenario for scenario in SCENARIOS}
 
@@ -19,7 +25,7 @@ def one_thread():
 def test_intervals_hold_and_verdicts_are_true_as_seeds_are_added_and_under_find():
     found = [rates(scenario, 4, 1, looks=(2, 8, 32)) for scenario in SCENARIOS]
     for look in (2, 8, 32, "added", "find"):
-        peak, _, exponent, false, _ = np.mean([each[look] for each in found], axis=0)
+        peak, _, exponent, false, *_ = np.mean([each[look] for each in found], axis=0)
         assert min(peak, exponent) >= 0.93 and false <= 0.05, look
     assert np.mean([outcome.enough for each in found for outcome in each.values()]) >= 0.93
 
@@ -34,7 +40,28 @@ def test_intervals_are_narrow_enough_to_use():
     assert 1.5 < parabola_width(60) <= 2
 
 
-@pytest.mark.xfail(strict=True, reason="find does not yet reach an even grid's width with half the compute")
 def test_find_needs_half_the_compute_of_an_even_grid():
-    even, found = widths_at_half_the_compute(8, 5)
-    assert found <= even
+    assert share_of_compute(rates(NAMED["parabola"], 20, 20, looks=(4, 8, 16))) <= 0.5
+
+
+def picks(world, possible=lambda *arm: True, count=120):
+    """The seeds of each depth after so many picks at 7x7."""
+    asked = Counter({(7, depth): FIRST_SEEDS for depth in FIRST_DEPTHS})
+    for number in range(count):
+        if number % 10 == 0:
+            arms = [world.arm(*arm, seeds) for arm, seeds in sorted(asked.items())]
+            prospects = {7: Prospects(fit_curves(curves(arms, world.scenario.images))[0])}
+        if pick := next_pick(prospects, asked, seconds, possible):
+            asked[pick] += 1
+    return {depth: seeds for (_, depth), seeds in sorted(asked.items())}
+
+
+def test_find_goes_as_deep_as_the_peak_needs_and_the_budget_allows():
+    deep, shallow = (World(replace(NAMED["parabola"], best=(best, best)), 0) for best in (16, 2))
+    assert tuple(picks(deep)) == LADDER and picks(shallow).get(20, 0) <= 1 < picks(shallow)[8]
+    assert max(picks(deep, lambda _, depth: depth <= 12)) == 12
+
+
+def test_find_asks_for_no_more_seeds_than_the_images_can_use():
+    few = picks(World(replace(NAMED["nearly flat"], images=100), 0), count=400)
+    assert FIRST_SEEDS < max(few.values()) < MOST_SEEDS / 2

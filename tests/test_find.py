@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 from depthlaw.data.sources import load_dataset
+from depthlaw.report.advice import advise
+from depthlaw.report.subject import of_series
 from depthlaw.run.find import Search
 from tests.formats import npz
 
@@ -49,6 +51,12 @@ def test_it_goes_on_where_it_stopped_and_spends_runs_unevenly(data, tmp_path, mo
     assert first.folder == second.folder and all(path.read_bytes() == old for path, old in before.items())
     assert len(list(second.folder.rglob("runs/*"))) >= len(before) + 25
     assert len({arm.seeds for arm in second.series().arms()}) > 1
+
+
+def test_its_advice_keeps_the_grids_and_the_goal(data, tmp_path):
+    search = searched(25, data=data, grids=[4], max_macs=10**6, margin=0.02, out=tmp_path / "f")
+    words = advise(of_series(search.series(), goal=search.config)).command
+    assert words.startswith("depthlaw find") and "--max-macs 1000000 --margin 0.02 --grids 4 " in words
 
 
 def test_with_too_little_time_the_largest_grid_is_dropped_and_the_clock_ends_it(data, tmp_path, monkeypatch):

@@ -1,78 +1,80 @@
 """Where one more run narrows the best depth most for its cost."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from itertools import pairwise
 
 import numpy as np
 
 from depthlaw.analysis.fit import Fit
-from depthlaw.analysis.peaks import find_peak
+from depthlaw.analysis.peaks import Estimate, find_peak
 
-LADDER = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32)
-"""The depths to choose from."""
-FIRST_DEPTHS = (1, 2, 4, 8)
+LADDER = (1, 2, 3, 5, 8, 12, 20, 32)
+"""The depths to choose from. A gap between two that have runs widens the interval, so none is skipped."""
+FIRST_DEPTHS = LADDER[:5]
 FIRST_SEEDS = 2
 """Each of the first depths has this many, which shows the noise."""
-MOST_SEEDS = 32
-LEAST_GAIN = 0.002
-"""A run is not worth making if it would remove less than this share of the variance of the peak's logarithm."""
-EDGE_GAIN = 0.5
-"""A deeper depth is taken to remove this much variance, times the chance that the peak lies beyond the edge."""
-
-
-def first_depths(allowed: Sequence[int]) -> list[int]:
-    """At least three depths if so many are `allowed`, spread over the logarithm."""
-    depths = {min(depth, allowed[-1]) for depth in FIRST_DEPTHS}
-    return sorted(depths if len(depths) >= 3 else allowed[:3])
+MOST_SEEDS = 64
+PAST_PEAK = 2.5
+"""Runs go to the first depth beyond this many times the best depth, since only a fall shows where a peak is."""
+COST_POWER = 0.6
+"""A depth's share of a grid's runs falls as this power of what one costs."""
+LEAST_PULL = 0.25
+"""Even a depth that does not move the peak shows how smooth the curve is."""
+NARROWEST = 0.3
+"""About the width in log depth that endless seeds would leave."""
+SEED_SHARE = 0.25
+"""An arm needs no more seeds once they give its mean this share of the variance that the held-out images do."""
 
 
 class Prospects:
-    """What more runs could tell about one grid's peak, from how the drawn curves' scores go with their peaks."""
+    """What more runs could tell about one grid's peak."""
 
     def __init__(self, fit: Fit) -> None:
-        self.peak, self.tried = find_peak(fit), fit.curve.depths.tolist()
-        self.seeds = dict(zip(self.tried, fit.curve.seeds.tolist(), strict=True))
-        target = np.clip(self.peak.most, *np.log(fit.depths[[0, -1]]))
-        self.variance, target = max(float(target.var()), 1e-4), target - target.mean()
-        self._moments = {}
-        own = np.median(np.diag(fit.curve.image_differences()))
-        for depth in (each for each in LADDER if self.tried[0] <= each <= self.tried[-1]):
-            # At a depth with no runs, the images favour it as they do its nearest neighbour, but for a part of its own.
-            nearest = np.abs(np.log(fit.curve.depths / depth)).argmin()
-            here, there = (np.abs(np.log(fit.depths / each)).argmin() for each in (depth, self.tried[nearest]))
-            scores = fit.draws[:, here] - fit.draws[:, there] + fit.on_images[:, nearest]
-            variance = scores.var() + own * (depth not in self.seeds) / 2
-            noise = np.interp(depth, self.tried, fit.run_variance)
-            self._moments[depth] = float(scores @ target / len(target)) ** 2, float(variance), float(noise)
+        self.peak = find_peak(fit)
+        self.width = math.log(self.peak.high / self.peak.low)
+        far = max(PAST_PEAK * self.peak.depth, self.peak.high)
+        depths = [*FIRST_DEPTHS, *(depth for before, depth in pairwise(LADDER) if before <= far)]
+        self.depths = [] if self.peak.is_tight() else sorted(set(depths))
+        """Those that bear on the peak."""
+        self._tried, self._weights = fit.curve.depths, np.sqrt(fit.run_variance) * _pulls(fit, self.peak)
+        floor = max(SEED_SHARE * np.median(np.diag(fit.curve.image_differences())), 1e-30)
+        self._useful = np.clip(fit.run_variance / floor, FIRST_SEEDS, MOST_SEEDS)
 
-    def gain(self, depth: int, asked: int) -> float:
-        """The variance of the peak's logarithm that one more run would remove, after those `asked` for already."""
-        if depth not in self._moments:
-            return EDGE_GAIN * float(np.isinf(self.peak.most).mean()) * (self.peak.edge == "deep")
-        squared_covariance, variance, noise = self._moments[depth]
-        waiting = asked - self.seeds.get(depth, 0)
-        before, after = (squared_covariance * count / (count * variance + noise) for count in (waiting, waiting + 1))
-        return after - before
+    def useful_seeds(self, depth: int) -> float:
+        return float(np.interp(depth, self._tried, self._useful))
+
+    def share(self, depth: int, cost: float) -> float:
+        """Of the grid's runs, up to a common factor: more for a depth that is noisy, moves the peak or costs little."""
+        return float(np.interp(depth, self._tried, self._weights)) / cost**COST_POWER
+
+
+def _pulls(fit: Fit, peak: Estimate) -> np.ndarray:
+    """How far each arm's mean moves the peak, as a multiple of the average, from how the two go together over draws."""
+    logs = np.clip(peak.most, *np.log(fit.depths[[0, -1]]))
+    pulls = np.abs((logs - logs.mean()) @ fit.on_images) * fit.curve.seeds / fit.run_variance
+    return LEAST_PULL + (1 - LEAST_PULL) * pulls / (pulls.mean() or 1)
 
 
 def next_pick(
-    grids: Mapping[int, Prospects], asked: Mapping[tuple[int, int], int], cost: Callable[[int, int], float | None]
+    grids: Mapping[int, Prospects],
+    asked: Mapping[tuple[int, int], int],
+    cost: Callable[[int, int], float],
+    possible: Callable[[int, int], bool],
 ) -> tuple[int, int] | None:
     """The grid and depth of the next run, or None once every grid's interval is tight, or no run would narrow it.
 
-    `asked` counts each arm's runs, with those under way. `cost` is None for a grid and depth that cannot be had.
+    `asked` counts each arm's runs, with those under way. A width falls about as the root of what its grid has cost, so
+    the run goes to the grid with the most width left for its cost, and there to the depth furthest behind its share.
     """
-    best, pick = 0.0, None
+    picks = []
     for grid, prospects in grids.items():
-        shallowest, deepest = prospects.tried[0], prospects.tried[-1]
-        deeper = [depth for depth in LADDER if deepest < depth <= 2 * deepest and cost(grid, depth)][-1:]
-        within = [depth for depth in LADDER if shallowest <= depth <= deepest]
-        for depth in [] if prospects.peak.is_tight() else within + deeper:
-            count, price = asked.get((grid, depth), 0), cost(grid, depth)
-            if price is None or count >= MOST_SEEDS or (count and depth not in prospects.seeds):
-                continue
-            gain = prospects.gain(depth, count)
-            narrowing = gain / math.sqrt(prospects.variance) / price
-            if gain > LEAST_GAIN * prospects.variance and narrowing > best:
-                best, pick = narrowing, (grid, depth)
-    return pick
+        behind = [
+            ((count + 0.5) / prospects.share(depth, cost(grid, depth)), depth)
+            for depth in prospects.depths
+            if (count := asked.get((grid, depth), 0)) < prospects.useful_seeds(depth) and possible(grid, depth)
+        ]
+        if behind:
+            spent = sum(count * cost(*arm) for arm, count in asked.items() if arm[0] == grid)
+            picks.append(((prospects.width - NARROWEST) / spent, (grid, min(behind)[1])))
+    return max(picks)[1] if picks else None

@@ -99,19 +99,21 @@ class Search(Runner):
     def _fill(self, scheduler: Scheduler, series: Series, findings: Findings) -> None:
         plan, left = self.plan, self.time_left() - self._closing(series, findings)
         fits = {int(grid): Prospects(fit) for grid, fit in findings.fits.items() if grid in plan.grids}
+        allowed = {(grid, depth) for grid in fits for depth in plan.depths(grid)}
 
-        def cost(grid: int, depth: int) -> float | None:
-            return series.seconds(grid, depth) + 0.01 if depth in plan.depths(grid) else None
+        def cost(grid: int, depth: int) -> float:
+            return series.seconds(grid, depth) + 0.01
 
-        def cost_in_time(grid: int, depth: int) -> float | None:
+        def in_time(grid: int, depth: int) -> bool:
+            if (grid, depth) not in allowed:
+                return False
             tuned = any(
                 at == grid and plan.tuned_depth(at, each) == plan.tuned_depth(grid, depth) for at, each in plan.seeds
             )
-            seconds = cost(grid, depth)
-            return seconds if seconds and 1.2 * seconds * (1 if tuned else 6) < left else None
+            return 1.2 * cost(grid, depth) * (1 if tuned else 6) < left
 
-        while scheduler.idle_slots() > 0 and (pick := next_pick(fits, plan.seeds, cost_in_time)):
+        while scheduler.idle_slots() > 0 and (pick := next_pick(fits, plan.seeds, cost, in_time)):
             plan.seeds[pick] = plan.seeds.get(pick, 0) + 1
             self.queue(scheduler)
-        if not scheduler.busy() and not next_pick(fits, plan.seeds, cost):
+        if not scheduler.busy() and not next_pick(fits, plan.seeds, cost, lambda *arm: arm in allowed):
             self.ending = "tight" if fits and all(findings.peaks[grid].is_tight() for grid in fits) else "flat"

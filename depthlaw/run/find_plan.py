@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from depthlaw.analysis.allocation import FIRST_SEEDS, LADDER, first_depths
+from depthlaw.analysis.allocation import FIRST_DEPTHS, FIRST_SEEDS, LADDER
 from depthlaw.data.splits import split_dataset
 from depthlaw.errors import DepthlawError
 from depthlaw.run.experiment import Arm, ExperimentPlan
@@ -22,8 +22,13 @@ LARGEST_GRID = 32
 STEPS = 600
 """Small datasets get smaller batches and then more epochs, to make about this many steps."""
 MOST_HELD_OUT = 25_000
-TUNED_DEPTHS = (2, 8, 24)
+TUNED_DEPTHS = (2, 8, 20)
 """Only these are tuned. Another depth takes the rate of the nearest, in the logarithm."""
+
+
+def usual_grids(height: int, width: int) -> list[int]:
+    side = min(LARGEST_GRID, height, width)
+    return sorted({side // part for part in (1, 2, 4) if side // part >= 4} or {side})
 
 
 class FindPlan(ExperimentPlan):
@@ -33,8 +38,7 @@ class FindPlan(ExperimentPlan):
             include={"data", "label_column", "model", "kernel", "dilation", "engine", "jobs", "scheduler", "out"}
         )
         dataset = workspace.dataset(SweepConfig(**flags))
-        side = min(LARGEST_GRID, *dataset.images.shape[1:3])
-        self.grids = list(config.grids or sorted({side // part for part in (1, 2, 4) if side // part >= 4} or {side}))
+        self.grids = list(config.grids or usual_grids(*dataset.images.shape[1:3]))
         n_train = len(split_dataset(dataset, "pooled").train)
         batch = min(128, max(16, 2 ** round(math.log2(n_train * 8 / STEPS))))
         flags |= RECIPE | {"n_train": n_train, "n_test": min(MOST_HELD_OUT, len(dataset) - n_train), "batch": batch}
@@ -64,7 +68,7 @@ class FindPlan(ExperimentPlan):
 
     def admit(self, grid: int) -> None:
         """Asks for the runs that a grid needs before it has a curve."""
-        for depth in first_depths(self.depths(grid)):
+        for depth in self.depths(grid)[: len(FIRST_DEPTHS)]:
             self.seeds[grid, depth] = max(FIRST_SEEDS, self.seeds.get((grid, depth), 0))
 
     def asked(self, variant: SweepConfig) -> list[RunKey]:
