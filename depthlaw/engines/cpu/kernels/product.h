@@ -15,12 +15,13 @@ struct Product {
   ptrdiff_t columns;  // a multiple of 16
 };
 
-// Memory that the next product will read. This one fetches a cache line of each stream every STEPS terms.
+// Memory that later work will need. A product fetches LINES cache lines of each stream every STEPS terms.
 constexpr int STEPS = 16;
-template <int N> struct Ahead {
+template <int LINES, int LOCALITY = 3> struct Ahead {
   const float* streams[2];
   INLINE void fetch() {
-    UNROLL for (int i = 0; i < N; i++) __builtin_prefetch(streams[i], 0, 3), streams[i] += 16;
+    UNROLL for (int i = 0; i < 2 * LINES; i++) __builtin_prefetch(streams[i % 2] + i / 2 * 16, 0, LOCALITY);
+    streams[0] += 16 * LINES, streams[1] += 16 * LINES;
   }
 };
 
@@ -81,7 +82,7 @@ INLINE void product_strip(const Product& p, int row, int column, A& ahead) {
   }
 }
 
-template <Into MODE, class A> INLINE void multiply(const Product& p, A ahead) {
+template <Into MODE, class A> INLINE void multiply(const Product& p, A&& ahead) {
   int column = 0;
   if constexpr (LANES == 16) {
     for (; column + 64 <= p.columns; column += 64) product_strip<MODE, 6, 4>(p, 0, column, ahead);

@@ -48,7 +48,7 @@ template <int WIDTH, bool PADDED> struct Stack {
       for (int i = 0; i < count; i++) {
         to_points<WIDTH, 6>(s, b.tiles, b.out + image_at(layer - 1, first + i), i, b.tiles.points + b.tiles.stride);
       }
-      points_forward<WIDTH>(s, b.tiles, count, kernel);
+      points_forward<WIDTH>(s, b.tiles, count, kernel, {b.z + image_at(layer, first), b.out + image_at(layer, first)});
     }
     for (int i = first; i < first + count; i++) {
       const float* in = layer ? b.out + image_at(layer - 1, i) : b.inputs + i * b.input;
@@ -102,7 +102,10 @@ template <int WIDTH, bool PADDED> struct Stack {
       }
     }
     if (s.tiled && layer) {
-      points_backward<WIDTH>(s, b.tiles, count, turned, b.at_points + layer * b.prepared);
+      const ptrdiff_t next = first + count < images || layer == 1 ? image_at(layer - 1, first + count)
+                                                                  : image_at(layer - 2, 0);
+      points_backward<WIDTH>(s, b.tiles, count, turned, b.at_points + layer * b.prepared,
+                             {b.out + next, b.z + image_at(layer - 1, first)});
       for (int i = 0; i < count; i++) {
         from_points<WIDTH>(s, b.tiles, b.tiles.other, i, b.errors + image_at(0, first + i));
       }

@@ -122,8 +122,14 @@ __attribute__((noinline)) void from_points(const Shape& shape, const Tiles& tile
   }
 }
 
-// At 16 channels the matrices are small, and the processor fetches them in time by itself.
-template <int WIDTH> using Next = Ahead<WIDTH == 16 ? 0 : 2>;
+// A wide layer's products fetch the next point's matrices. At 16 channels the processor does that in time by itself, so
+// they fetch the images that come next, which in a deep stack have left the cache.
+using NextImages = Ahead<2, 2>;
+template <int WIDTH> using NextMatrices = Ahead<WIDTH != 16>;
+template <int WIDTH> INLINE auto& to_fetch(NextImages& images, NextMatrices<WIDTH>& matrices) {
+  if constexpr (WIDTH == 16) return images;
+  else return matrices;
+}
 
 INLINE int rows_at(const Shape& s, int point, int images) {
   return images * tiles_with(s, point / 6) * tiles_with(s, point % 6);
@@ -132,14 +138,16 @@ INLINE int rows_at(const Shape& s, int point, int images) {
 // Moves the points at t.points + t.stride through a layer. Each result lands on the matrix that was just used up,
 // which is still in the cache, so they end at t.points. The kernel is [point][in][width].
 template <int WIDTH>
-__attribute__((noinline)) void points_forward(const Shape& s, const Tiles& t, int images, const float* kernel) {
+__attribute__((noinline)) void points_forward(const Shape& s, const Tiles& t, int images, const float* kernel,
+                                              NextImages next) {
   const ptrdiff_t width = WIDTH ? WIDTH : s.width;
   const int channels = WIDTH ? WIDTH : s.channels;
   for (int point = 0; point < POINTS; point++, kernel += channels * width) {
     float* result = t.points + point * t.stride;
     const int rows = rows_at(s, point, images);
-    const Next<WIDTH> next = {kernel + channels * width, result + 2 * t.stride};
-    multiply<Into::Replace>({result + t.stride, width, 1, kernel, result, rows, channels, width}, next);
+    NextMatrices<WIDTH> matrices = {kernel + channels * width, result + 2 * t.stride};
+    multiply<Into::Replace>({result + t.stride, width, 1, kernel, result, rows, channels, width},
+                            to_fetch<WIDTH>(next, matrices));
   }
 }
 
@@ -147,16 +155,16 @@ __attribute__((noinline)) void points_forward(const Shape& s, const Tiles& t, in
 // point, and leaves the errors at the layer's input in t.other.
 template <int WIDTH>
 __attribute__((noinline)) void points_backward(const Shape& s, const Tiles& t, int images, const float* turned,
-                                               float* gradient) {
+                                               float* gradient, NextImages next) {
   const ptrdiff_t width = WIDTH ? WIDTH : s.width;
   const int channels = WIDTH ? WIDTH : s.channels;
   for (int point = 0; point < POINTS; point++, turned += channels * width, gradient += channels * width) {
     const float* errors = t.points + point * t.stride;
     float* other = t.other + point * t.stride;
     const int rows = rows_at(s, point, images);
-    const Next<WIDTH> weights = {turned, gradient + channels * width}, points = {other + t.stride, errors + t.stride};
+    NextMatrices<WIDTH> weights = {turned, gradient + channels * width}, points = {other + t.stride, errors + t.stride};
     multiply<Into::Add>({other, 1, width, errors, gradient, channels, rows, width}, weights);
-    multiply<Into::Replace>({errors, width, 1, turned, other, rows, channels, width}, points);
+    multiply<Into::Replace>({errors, width, 1, turned, other, rows, channels, width}, to_fetch<WIDTH>(next, points));
   }
 }
 
