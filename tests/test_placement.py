@@ -7,6 +7,7 @@ import pytest
 from depthlaw.compute import cluster, placement
 from depthlaw.engines.cpu.engine import CpuEngine
 from depthlaw.errors import DepthlawError
+from depthlaw.run import reproduce
 from depthlaw.settings.sweep import Placement
 
 
@@ -20,6 +21,12 @@ def test_the_parent_takes_no_context_when_workers_own_the_gpus(monkeypatch):
     monkeypatch.setattr(placement, "choose_engine", lambda name: pytest.fail("the parent chose an engine"))
     monkeypatch.setattr(cluster, "ClusterWorkers", lambda gpus, engine, datasets: (list(gpus), engine))
     assert placement.find_workers(Placement(), {}) == ((["0", "1"], "cuda"), None)
+
+
+def test_nor_does_it_for_the_check_that_reproduce_starts_with(monkeypatch):
+    monkeypatch.setattr(reproduce, "gpu_count", lambda: 2)
+    monkeypatch.setattr(reproduce, "choose_engine", lambda name: pytest.fail("the parent chose an engine"))
+    assert 0 < reproduce.check_engine("auto").gap <= reproduce.LOSS_TOLERANCE
 
 
 def test_gpus_that_cannot_train_leave_the_cpu_and_the_reason(monkeypatch):

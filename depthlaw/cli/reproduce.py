@@ -29,8 +29,7 @@ def reproduce(
 ) -> None:
     """Train the studies in results/published again from nothing, and compare every hash."""
     from depthlaw.data.sources import DataFinder, MissingDataError
-    from depthlaw.engines.choice import choose_engine
-    from depthlaw.run.reproduce import again, gap_to_dense
+    from depthlaw.run.reproduce import again, check_engine
     from depthlaw.settings.options import validate
     from depthlaw.store.folders import PUBLISHED, find_folders
     from depthlaw.store.study import MANIFEST
@@ -43,9 +42,10 @@ def reproduce(
         raise DepthlawError(f"no published study is named {name}. Give all, or some of: {', '.join(published)}.")
 
     with resumable("Finished runs are kept. Run the same command to go on."):
-        chosen, unused = choose_engine(where.engine)
-        say(console, f"Engine {chosen.name} on {chosen.hardware()}" + (f"; GPU unused: {unused}" if unused else ""))
-        say(console, f"Short runs agree with the dense engine: losses differ by {gap_to_dense(chosen.name):.6f}.")
+        chosen = check_engine(where.engine)
+        unused = f"; GPU unused: {chosen.unused_gpu}" if chosen.unused_gpu else ""
+        say(console, f"Engine {chosen.name} on {chosen.hardware}{unused}")
+        say(console, f"Short runs agree with the dense engine: losses differ by {chosen.gap:.6f}.")
         replays, finder = {}, DataFinder(data or [])
         for name in names if names and "all" not in names else published:
             try:

@@ -1,7 +1,11 @@
 """Trains published results again from nothing, to compare with them."""
 
+import signal
+from concurrent.futures import ProcessPoolExecutor
 from itertools import count
+from multiprocessing import get_context
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +15,7 @@ from depthlaw.data.sources import DataFinder
 from depthlaw.data.splits import split_dataset
 from depthlaw.engines.base import Engine, Progress
 from depthlaw.engines.choice import choose_engine
+from depthlaw.engines.cuda.device import gpu_count
 from depthlaw.engines.dense import DenseEngine
 from depthlaw.errors import DepthlawError
 from depthlaw.model.schedule import epoch_orders, epoch_rates
@@ -48,6 +53,26 @@ def gap_to_dense(engine: str) -> float:
     if not gap <= LOSS_TOLERANCE:
         raise DepthlawError(f"the {engine} engine's loss is {gap:.2g} from dense's. That is a fault: please report it.")
     return gap
+
+
+class CheckedEngine(NamedTuple):
+    name: str
+    hardware: str
+    unused_gpu: str | None
+    gap: float
+
+
+def _check_here(name: str) -> CheckedEngine:
+    engine, unused = choose_engine(name)
+    return CheckedEngine(engine.name, engine.hardware(), unused, gap_to_dense(engine.name))
+
+
+def check_engine(name: str) -> CheckedEngine:
+    """Holds the engine against `dense`. Where workers will own the GPUs, a passing process takes the context for it."""
+    if name == "cpu" or gpu_count() < 2:
+        return _check_here(name)
+    with ProcessPoolExecutor(1, get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
+        return pool.submit(_check_here, name).result()
 
 
 class ReplayPlan:
