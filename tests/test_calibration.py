@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from benchmarks.calibration import parabola_width, rates, share_of_compute
+from benchmarks.calibration import even_cost, finding, parabola_width, rates, share_of_compute
 from benchmarks.simulation import SCENARIOS, World, seconds
 from depthlaw.analysis.allocation import FIRST_DEPTHS, FIRST_SEEDS, LADDER, MOST_SEEDS, Prospects, next_pick
 from depthlaw.analysis.fit import fit_curves
@@ -60,6 +60,19 @@ def test_find_goes_as_deep_as_the_peak_needs_and_the_budget_allows():
     deep, shallow = (World(replace(NAMED["parabola"], best=(best, best)), 0) for best in (16, 2))
     assert tuple(picks(deep)) == LADDER and picks(shallow).get(20, 0) <= 1 < picks(shallow)[8]
     assert max(picks(deep, lambda _, depth: depth <= 12)) == 12
+
+
+def test_find_goes_deeper_at_every_grid_that_is_still_rising():
+    for seed in range(2):
+        found = finding(World(NAMED["peak near or past the edge"], seed), even_cost(4))
+        assert min(curve.depths[-1] for curve in found.curves.values()) >= 20
+
+
+def test_find_spends_nothing_more_on_a_depth_that_fails():
+    world = World(NAMED["parabola"], 0)
+    whole = world.arm
+    world.arm = lambda *arm: replace(whole(*arm), diverged=arm[2]) if arm[1] == 3 else whole(*arm)
+    assert picks(world)[3] == FIRST_SEEDS < picks(world)[2]
 
 
 def test_find_asks_for_no_more_seeds_than_the_images_can_use():

@@ -31,22 +31,26 @@ class Prospects:
     """What more runs could tell about one grid's peak."""
 
     def __init__(self, fit: Fit) -> None:
-        self.peak = find_peak(fit)
-        self.width = math.log(self.peak.high / self.peak.low)
-        far = max(PAST_PEAK * self.peak.depth, self.peak.high)
+        self.peak, self.tried = find_peak(fit), fit.curve.depths
+        far = min(self.tried[-1], max(PAST_PEAK * self.peak.depth, self.peak.high))
         depths = [*FIRST_DEPTHS, *(depth for before, depth in pairwise(LADDER) if before <= far)]
         self.depths = [] if self.peak.is_tight() else sorted(set(depths))
         """Those that bear on the peak."""
-        self._tried, self._weights = fit.curve.depths, np.sqrt(fit.run_variance) * _pulls(fit, self.peak)
+        self._weights = np.sqrt(fit.run_variance) * _pulls(fit, self.peak)
         floor = max(SEED_SHARE * np.median(np.diag(fit.curve.image_differences())), 1e-30)
         self._useful = np.clip(fit.run_variance / floor, FIRST_SEEDS, MOST_SEEDS)
 
+    def width(self, deepest: int) -> float:
+        """Of the interval in log depth. One that is open reaches to the `deepest` depth that can be had."""
+        return math.log(max(self.peak.high, min(self.peak.bounds()[1], deepest)) / self.peak.low)
+
     def useful_seeds(self, depth: int) -> float:
-        return float(np.interp(depth, self._tried, self._useful))
+        """A depth that is not on the curve is new, or has failed, so it gets one run to show which."""
+        return float(np.interp(depth, self.tried, self._useful)) if depth in self.tried else 1
 
     def share(self, depth: int, cost: float) -> float:
         """Of the grid's runs, up to a common factor: more for a depth that is noisy, moves the peak or costs little."""
-        return float(np.interp(depth, self._tried, self._weights)) / cost**COST_POWER
+        return float(np.interp(depth, self.tried, self._weights)) / cost**COST_POWER
 
 
 def _pulls(fit: Fit, peak: Estimate) -> np.ndarray:
@@ -76,5 +80,6 @@ def next_pick(
         ]
         if behind:
             spent = sum(count * cost(*arm) for arm, count in asked.items() if arm[0] == grid)
-            picks.append(((prospects.width - NARROWEST) / spent, (grid, min(behind)[1])))
+            deepest = max(depth for depth in LADDER if possible(grid, depth))
+            picks.append(((prospects.width(deepest) - NARROWEST) / spent, (grid, min(behind)[1])))
     return max(picks)[1] if picks else None
