@@ -68,6 +68,16 @@ def test_find_goes_deeper_at_every_grid_that_is_still_rising():
         assert min(curve.depths[-1] for curve in found.curves.values()) >= 20
 
 
+def test_find_does_not_starve_a_grid_whose_peak_is_past_the_budget():
+    world = World(replace(NAMED["parabola, b = 1"], best=(8, 8)), 0)
+    asked = {(grid, depth): 4 for grid, deepest in ((7, 12), (14, 5)) for depth in LADDER if depth <= deepest}
+    fits = fit_curves(curves([world.arm(*arm, seeds) for arm, seeds in asked.items()], world.scenario.images))
+    fits[1] = fit_curves([replace(fits[1].curve, means=0.88 + 0.01 * np.log(fits[1].curve.depths))])[0]
+    prospects = {7: Prospects(fits[0]), 14: Prospects(fits[1])}
+    asked |= {arm: 20 for arm in asked if arm[0] == 7}
+    assert next_pick(prospects, asked, seconds, lambda *arm: arm in asked)[0] == 14
+
+
 def test_find_spends_nothing_more_on_a_depth_that_fails():
     world = World(NAMED["parabola"], 0)
     whole = world.arm

@@ -41,8 +41,11 @@ class Prospects:
         self._useful = np.clip(fit.run_variance / floor, FIRST_SEEDS, MOST_SEEDS)
 
     def width(self, deepest: int) -> float:
-        """Of the interval in log depth. One that is open reaches to the `deepest` depth that can be had."""
-        return math.log(max(self.peak.high, min(self.peak.bounds()[1], deepest)) / self.peak.low)
+        """Of the interval in log depth. One that is open counts to twice the `deepest` depth that can be had.
+
+        So a grid whose peak is past the budget still gets runs, which its recommendation needs.
+        """
+        return math.log(max(self.peak.high, min(self.peak.bounds()[1], 2 * deepest, LADDER[-1])) / self.peak.low)
 
     def useful_seeds(self, depth: int) -> float:
         """A depth that is not on the curve is new, or has failed, so it gets one run to show which."""
