@@ -17,8 +17,12 @@ from depthlaw.store.experiment import open_results
 from depthlaw.support.files import write_atomically
 
 ROOT = Path(__file__).parents[1]
-STUDIES = ("original", "premise", "law", "residual", "pooled")
-HEADLINE = "law"
+TUNED = ("tuned",)
+ONE_RATE = ("original", "premise", "law", "residual", "pooled")
+STUDIES = (*TUNED, *ONE_RATE)
+HEADLINE = "tuned"
+GROUPS = {"verdicts": TUNED, "one-rate-verdicts": ONE_RATE}
+"""The studies in each table of verdicts."""
 SETTINGS = {"sweep": SweepConfig, "find": FindConfig, "report": ReportConfig, "resnet": ResNetConfig}
 BLOCK = re.compile(r"<!-- generated: ([\w-]+)[^>]*-->\n.*?<!-- end -->", re.DOTALL)
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if BLOCK.search(page.read_text())]
@@ -46,8 +50,9 @@ def _verdicts(reports: dict[str, Report]) -> str:
     for name, report in reports.items():
         findings, law = report.findings, report.findings.law
         peaks = [sentences.short_estimate(peak) for peak in findings.peaks.values()]
-        rows.append([f"`{name}`", *peaks, sentences.exponents(law) if law else "no bound", findings.verdict.word])
-    return _table(["Study", *(f"{grid}x{grid}" for grid in reports[HEADLINE].grids), "Exponent", "Verdict"], rows)
+        exponent = sentences.exponents(law) + ", no fit" * (not law.fits) if law else "no bound"
+        rows.append([f"`{name}`", ", ".join(map(str, report.grids)), *peaks, exponent, findings.verdict.word])
+    return _table(["Study", "n", "At the smallest n", "At the middle", "At the largest", "Exponent", "Verdict"], rows)
 
 
 def _study(report: Report) -> str:
@@ -74,8 +79,9 @@ def refreshed(text: str, reports: dict[str, Report]) -> str:
     def block(match: re.Match[str]) -> str:
         if model := SETTINGS.get(match[1].removesuffix("-settings")):
             return f"<!-- generated: {match[1]} -->\n{_settings(model)}\n<!-- end -->"
-        content = _verdicts(reports) if match[1] == "verdicts" else _study(reports[match[1]])
-        return f"<!-- generated: {match[1]} {_fingerprint(reports)} -->\n{content}\n<!-- end -->"
+        used = {name: reports[name] for name in GROUPS.get(match[1], [match[1]])}
+        content = _verdicts(used) if match[1] in GROUPS else _study(used[match[1]])
+        return f"<!-- generated: {match[1]} {_fingerprint(used)} -->\n{content}\n<!-- end -->"
 
     return BLOCK.sub(block, text)
 

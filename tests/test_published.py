@@ -7,9 +7,9 @@ from depthlaw.data.builtin import fashion
 from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.report.cautions import cautions
 from depthlaw.run.verify import cheapest, retrain
-from depthlaw.settings.request import load_config
+from depthlaw.settings.request import load_config, load_request
 from depthlaw.settings.sweep import Placement
-from docs.generate import PAGES, ROOT, STUDIES, load, refreshed
+from docs.generate import ONE_RATE, PAGES, ROOT, TUNED, load, refreshed
 
 needs_fashion = pytest.mark.skipif(not fashion.DEBIAN.is_dir(), reason="needs Debian's dataset-fashion-mnist")
 
@@ -19,7 +19,7 @@ def reports():
     return load()
 
 
-@pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.parametrize("name", ONE_RATE)
 def test_a_published_study_is_whole_and_current(reports, name):
     study, config = reports[name].series.studies[0], load_config(name)
     assert sorted(study.runs) == config.runs() and not study.damaged and study.settings.arithmetic == ARITHMETIC
@@ -29,6 +29,26 @@ def test_a_published_study_is_whole_and_current(reports, name):
         if key not in ("data", "arithmetic", "model_sha256")
     )
     assert json.loads((study.folder / "depth_law.json").read_text()) == study.summary()
+
+
+@pytest.mark.parametrize("name", TUNED)
+def test_a_published_experiment_is_whole_and_current(reports, name):
+    series, config = reports[name].series, load_request(name).first
+    assert sorted(run.key for run in series.all_runs()) == config.runs() and not series.damaged()
+    assert not any(choice.at_end for choice in series.choices.values())
+    for study in series.studies:
+        own = study.settings.model_dump(exclude={"data", "arithmetic", "model_sha256", "lr"})
+        assert own == config.model_dump(include=set(own)) and study.settings.arithmetic == ARITHMETIC
+        assert json.loads((study.folder / "depth_law.json").read_text()) == study.summary()
+
+
+def test_the_findings_say_what_the_tuned_study_shows(reports):
+    findings = reports["tuned"].findings
+    assert [round(peak.depth) for peak in findings.peaks.values()] == [5, 5, 9]
+    assert not any(peak.edge for peak in findings.peaks.values()) and findings.verdict.word == "grows"
+    assert findings.law.low < 0.5 < findings.law.high <= min(1, findings.law.low + 0.6)
+    assert [rule.status for rule in findings.rules] == ["rejected", "not rejected", "rejected"]
+    assert all(each.high < depth for each, depth in zip(findings.enough.values(), (2.1, 2.1, 5), strict=True))
 
 
 def test_the_law_studys_peaks_and_its_caution(reports):
