@@ -1,8 +1,10 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
+from depthlaw.data.sources import load_dataset
 from depthlaw.sweep import sweep
 from tests.helpers import SMALL
 
@@ -70,3 +72,25 @@ def test_reproduce_trains_afresh_each_time_and_shows_a_mismatch(cli, study, tmp_
     result = cli("reproduce", "original")
     assert result.returncode == 1 and "0 stored, 8 to train" in result.stdout
     assert all(text in result.stdout for text in ("1 of 8 runs differ", "+0.0000", "Best depth"))
+
+
+def test_reproduce_names_a_study_whose_data_it_lacks_and_goes_on(cli, study, tmp_path):
+    sample = load_dataset("sample")
+    np.savez(tmp_path / "own.npz", x=sample.images[::30], y=sample.labels[::30])
+    own = SMALL | {"data": str(tmp_path / "own.npz"), "grids": [4], "lr": [0.01, 0.02], "tune": "lr"}
+    parent = sweep(**own, out=study.with_name("own")).folder
+    control = {key: value for key, value in own.items() if key not in ("lr", "tune")}
+    sweep(**control, detail=2, tuned_from=parent, out=study.with_name("control"))
+
+    result = cli("reproduce", "all")
+    text = " ".join(result.stdout.split())
+    assert result.returncode == 0 and "Passed over own: these results were made from own.npz" in text
+    assert text.endswith(
+        "original: 8 runs, all the same bits control: passed over, for want of its data "
+        "own: passed over, for want of its data"
+    )
+    assert "git clone" not in text and cli("reproduce", "own").returncode == 1
+
+    result = cli("reproduce", "control", "own", "--data", "own.npz")
+    assert result.returncode == 0 and result.stdout.count("all the same bits") == 2
+    assert "assed over" not in result.stdout

@@ -46,13 +46,15 @@ def reproduce(
         unused = f"; GPU unused: {chosen.unused_gpu}" if chosen.unused_gpu else ""
         say(console, f"Engine {chosen.name} on {chosen.hardware}{unused}")
         say(console, f"Short runs agree with the dense engine: losses differ by {chosen.gap:.6f}.")
-        replays, finder = {}, DataFinder(data or [])
+        replays, passed_over, finder = {}, [], DataFinder(data or [])
         for name in names if names and "all" not in names else published:
             try:
                 replays[name] = again(PUBLISHED / name, finder, where)
             except MissingDataError as error:
-                how = "docs/data.md says how to get it; then run make reproduce DATA=PATH."
-                say(console, f"Passed over {name}: {error} {how}", "yellow")
+                say(console, f"Passed over {name}: {error}", "yellow")
+                passed_over.append(name)
+        if passed_over:
+            say(console, "With make, give the data as DATA=PATH.", "yellow")
         if not replays:
             raise DepthlawError("nothing was reproduced, for want of the data.")
         if chosen.name == "cpu":
@@ -68,6 +70,8 @@ def reproduce(
     for name, differing in outcomes.items():
         total = counted(sum(len(study.runs) for study in replays[name][0].studies), "run")
         say(console, f"{name}: {differing:,} of {total} differ" if differing else f"{name}: {total}, all the same bits")
+    for name in passed_over:
+        say(console, f"{name}: passed over, for want of its data", "yellow")
     if any(outcomes.values()):
         raise DepthlawError("the published results were not reproduced; the lines above say how they differ.")
 

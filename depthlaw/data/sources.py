@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from depthlaw.data import cifar_copy
 from depthlaw.data.assemble import assemble, check_classes, in_content_order, without_copies
 from depthlaw.data.builtin import keras_sets
 from depthlaw.data.builtin.fashion import as_fashion, load_fashion, load_sample
@@ -42,7 +43,10 @@ def load_dataset(source: str, label_column: str | None = None, photo_side: int |
 
 def check_exists(path: Path) -> Path:
     if not path.is_dir() and not path.is_file():
-        raise DepthlawError(f"data {path} is not a file or folder. Give a path, or one of: {', '.join(BUILTIN)}.")
+        cure = f"Give a path, or one of: {', '.join(BUILTIN)}."
+        if path.name == cifar_copy.FOLDER:
+            cure = f"Say where it is with --data PATH. {cifar_copy.HOW_TO_GET}"
+        raise DepthlawError(f"data {path} is not a file or folder. {cure}")
     return path
 
 
@@ -98,8 +102,9 @@ class DataFinder:
     def find(self, name: str, builtin: bool, identity: str, split: str) -> Dataset:
         """Results know their data by its content, and `name` is only what it was called."""
         sources = [*self.sources, *([name] if builtin and is_builtin(name) else [])]
+        how = f" {cifar_copy.HOW_TO_GET}" if identity in cifar_copy.IDENTITIES else ""
         if not sources:
-            raise MissingDataError(f"these results were made from {name}. Say where that is with --data PATH.")
+            raise MissingDataError(f"these results were made from {name}. Say where that is with --data PATH.{how}")
         for source in sources:
             if source not in self._loaded:
                 self._loaded[source] = load_dataset(
@@ -109,5 +114,5 @@ class DataFinder:
                 return self._loaded[source]
         raise MissingDataError(
             f"different data: {sources[0]} has the hash {self._loaded[sources[0]].identity(split)[:12]}, and the "
-            f"results were made from {name}, {identity[:12]}. Give that with --data."
+            f"results were made from {name}, {identity[:12]}. Give that with --data.{how}"
         )

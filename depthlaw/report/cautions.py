@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from depthlaw.data import cifar_copy
 from depthlaw.report.scale import depth_list, exact, listed
 from depthlaw.report.subject import Report
 from depthlaw.support.terminal import counted
@@ -47,6 +48,8 @@ def _of_stored_runs(report: Report) -> list[str]:
     found = [f"Left out the damaged file {path}: {reason}." for path, reason in series.damaged().items()]
     if missing := len(series.missing):
         found.insert(0, f"Partial: {missing:,} of {missing + len(series.all_runs()):,} runs are not trained yet.")
+    if series.settings.data in cifar_copy.IDENTITIES:
+        found.append(cifar_copy.CREDIT)
     if series.manifest.data.is_sample:
         found.append("This is the bundled sample of Fashion-MNIST, not the full set.")
     elif series.settings.split == "pooled" and series.manifest.data.official_test:
