@@ -106,7 +106,7 @@ def test_the_python_in_the_docs_runs(tmp_path, monkeypatch, capsys):
 @needs_fashion
 def test_a_published_run_trains_again_to_the_same_bits(reports):
     study = reports["law"].series.studies[0]
-    key = next(key for key in cheapest(study) if key.depth > 1)
+    key = next(key for key in cheapest([study])[study.folder] if key.depth > 1)
     assert [cause for runs, _ in retrain(study, [key], fashion.load_fashion(), Placement()) for _, cause in runs] == [
         None
     ]

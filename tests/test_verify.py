@@ -26,6 +26,23 @@ def test_an_honest_study_verifies(cli, study):
     assert "8 runs gave" in cli("verify", study, "--all").stdout
 
 
+def test_a_tuned_curve_shares_its_few_runs_and_has_every_file_checked(cli, study, tmp_path):
+    tuned = SMALL | {"n_test": 400, "lr": [0.01, 0.02, 0.04], "tune": "lr", "residual": [False, True]}
+    experiment = sweep(**tuned, out=tmp_path / "tuned")
+    assert len(experiment.studies) > 2 and len(list(experiment.folder.glob("tuning/*"))) >= 6
+    result = cli("verify", "tuned")
+    assert result.returncode == 0 and "12 runs gave" in result.stdout and result.stdout.count("depth 2") == 4
+
+    for path in experiment.folder.rglob("g7-d2-*.json"):
+        path.write_text("{")
+    result = cli("verify", "tuned")
+    assert result.returncode == 1
+    assert " ".join(result.stdout.split()).count("is damaged") == len(list(experiment.folder.rglob("g7-d2-*.json")))
+
+    study.with_name("experiment.json").write_text("[]")
+    assert "3 runs gave" in cli("verify", study).stdout
+
+
 def test_each_cause_of_a_mismatch_is_told_apart(cli, study):
     causes = {"data": "different data", "initial": "different initial weights", "weights": "different arithmetic"}
     for key, name in zip(causes, ("g4-d1-s0", "g4-d2-s0", "g7-d1-s1"), strict=True):
@@ -90,6 +107,9 @@ def test_reproduce_names_a_study_whose_data_it_lacks_and_goes_on(cli, study, tmp
         "own: passed over, for want of its data"
     )
     assert "git clone" not in text and cli("reproduce", "own").returncode == 1
+
+    text = " ".join(cli("verify", "results/published").stdout.split())
+    assert text.count("cannot be verified") == 1 and " more cannot be" in text and "3 runs gave" in text
 
     result = cli("reproduce", "control", "own", "--data", "own.npz")
     assert result.returncode == 0 and result.stdout.count("all the same bits") == 2

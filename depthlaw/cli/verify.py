@@ -1,5 +1,6 @@
 """`depthlaw verify`."""
 
+from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
@@ -32,33 +33,40 @@ def verify(
     from depthlaw.store.study import MANIFEST, open_study
 
     where, finder = validate(ExactPlacement, {}, flags, None), DataFinder(data or [], label_column)
-    console, checked, skipped = make_console(), 0, []
+    console, checked, skipped = make_console(), 0, defaultdict(list)
     with resumable("Nothing was changed."):
         faults = unfinished_experiments(path) if every else []
         for fault in faults:
             say(console, fault, "yellow")
-        for folder in find_folders(path, MANIFEST) or [path]:
-            study = open_study(folder)
+        studies = [open_study(folder) for folder in find_folders(path, MANIFEST) or [path]]
+        chosen = {study.folder: sorted(study.runs) for study in studies} if every else cheapest(studies)
+        for study in studies:
+            for fault in faults_on_disk(study, every):
+                say(console, fault, "yellow")
+                faults.append(fault)
             try:
                 reason = why_unverifiable(study)
                 dataset = None if reason else data_of(study, finder)
             except MissingDataError as error:
                 reason, dataset = str(error).removesuffix("."), None
             if dataset is None:
-                skipped.append(f"{folder} cannot be verified: {reason}.")
+                skipped[reason].append(study.folder)
                 continue
-            keys, on_disk = sorted(study.runs) if every else cheapest(study), faults_on_disk(study, every)
-            say(console, f"{folder}: retraining {len(keys):,} of {counted(len(study.runs), 'run')}", "bold")
-            for fault in on_disk:
-                say(console, fault, "yellow")
-            checked, faults = checked + len(keys), faults + on_disk
+            if not (keys := chosen[study.folder]):
+                continue
+            say(console, f"{study.folder}: retraining {len(keys):,} of {counted(len(study.runs), 'run')}", "bold")
+            checked += len(keys)
             with Meter(console, len(keys)) as meter, closing(retrain(study, keys, dataset, where)) as updates:
                 for runs, share in updates:
                     faults += [cause for _, cause in runs if cause]
                     meter.update(share, [f"{run.key}: {cause or 'same bits'}" for run, cause in runs])
+    lines = [
+        f"{first}{f' and {len(others):,} more' if others else ''} cannot be verified: {reason}."
+        for reason, (first, *others) in skipped.items()
+    ]
     if not checked:
-        raise DepthlawError(skipped[0])
-    for line in skipped:
+        raise DepthlawError(lines[0])
+    for line in lines:
         say(console, line, "yellow")
     if faults:
         raise DepthlawError(f"verification failed for {counted(len(faults), 'run')}; the lines above say how.")

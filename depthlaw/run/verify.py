@@ -1,8 +1,9 @@
 """Retrains stored runs and compares them."""
 
 import json
+from collections import defaultdict
 from collections.abc import Generator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,8 +15,9 @@ from depthlaw.data.dataset import Dataset
 from depthlaw.data.sources import DataFinder
 from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.settings.sweep import Placement, RunKey
-from depthlaw.store.experiment import open_experiment
+from depthlaw.store.experiment import TUNING, open_experiment, read_experiment_manifest
 from depthlaw.store.folders import find_folders
+from depthlaw.store.records import DamagedFileError
 from depthlaw.store.study import EXPERIMENT, SUMMARY, Run, Study, run_path
 
 FEW = 3
@@ -61,7 +63,9 @@ def faults_on_disk(study: Study, every: bool) -> list[str]:
     ):
         faults.append(f"{study.folder / SUMMARY} does not match the runs. The study's sweep writes it again.")
     damaged = set(study.damaged)
-    return faults + [f"{key} is missing." for key in sorted(absent) if run_path(study.folder, key) not in damaged]
+    return faults + [
+        f"{study.folder}: {key} is missing." for key in sorted(absent) if run_path(study.folder, key) not in damaged
+    ]
 
 
 def why_unverifiable(study: Study) -> str | None:
@@ -73,12 +77,34 @@ def why_unverifiable(study: Study) -> str | None:
     return None if study.runs else "it has no runs; finish its sweep"
 
 
-def cheapest(study: Study) -> list[RunKey]:
-    """A few runs, one of them with a hidden layer if any has one, since those use other kernels than the first."""
-    first_seeds = {runs[0].key for runs in study.arms().values()}
-    keys = sorted(study.runs, key=lambda key: (key not in first_seeds, study.manifest.stack(*key[:2]).macs, key))
-    deep = [key for key in keys if key.depth > 1][:1]
-    return sorted([*deep, *[key for key in keys if key not in deep][: FEW - len(deep)]])
+def cheapest(studies: Sequence[Study]) -> dict[Path, list[RunKey]]:
+    """A few runs of each study, by its folder.
+
+    One has a hidden layer if any has, since those use other kernels than the first. Studies that differ only in a
+    tuned value share their few, since the study of one value may hold nothing but the dearest runs.
+    """
+    ranked = defaultdict(list)
+    for study in studies:
+        first_seeds, group = {runs[0].key for runs in study.arms().values()}, _apart_from_tuning(study)
+        for key in study.runs:
+            ranked[group].append((key not in first_seeds, study.manifest.stack(*key[:2]).macs, key, study.folder))
+    chosen: dict[Path, list[RunKey]] = {study.folder: [] for study in studies}
+    for group_runs in ranked.values():
+        runs = [(key, folder) for _, _, key, folder in sorted(group_runs)]
+        deep = [run for run in runs if run[0].depth > 1][:1]
+        for key, folder in sorted([*deep, *[run for run in runs if run not in deep][: FEW - len(deep)]]):
+            chosen[folder].append(key)
+    return chosen
+
+
+def _apart_from_tuning(study: Study) -> tuple[Path, str]:
+    """The same for the studies of one experiment that differ only in the tuned setting."""
+    parent = study.folder.parent
+    with suppress(DamagedFileError):  # another program's file may lie beside a study
+        manifest = read_experiment_manifest(parent.parent if parent.name == TUNING else parent)
+        if manifest and manifest.tune:
+            return parent, study.settings.model_dump_json(exclude={manifest.tune})
+    return study.folder, ""
 
 
 def data_of(study: Study, finder: DataFinder) -> Dataset:
