@@ -2,9 +2,13 @@
 
 import hashlib
 import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from depthlaw.report import figures, sentences
+from matplotlib.axes import Axes
+
+from depthlaw.report import panels, sentences
 from depthlaw.report.cautions import cautions
 from depthlaw.report.plotting import render
 from depthlaw.report.subject import Report, of_results
@@ -17,12 +21,16 @@ from depthlaw.store.experiment import open_results
 from depthlaw.support.files import write_atomically
 
 ROOT = Path(__file__).parents[1]
-TUNED = ("tuned",)
+TUNED = ("tuned", "tuned-cifar10")
+PARENTS = {"detail": "tuned-cifar10", "equal-macs": "tuned", "tuned-residual": "tuned"}
+"""Each control, and the study that it differs from in one way."""
 ONE_RATE = ("original", "premise", "law", "residual", "pooled")
-STUDIES = (*TUNED, *ONE_RATE)
-HEADLINE = "tuned"
-GROUPS = {"verdicts": TUNED, "one-rate-verdicts": ONE_RATE}
+STUDIES = (*TUNED, *PARENTS, *ONE_RATE)
+GROUPS = {"verdicts": TUNED, "control-verdicts": tuple(PARENTS), "one-rate-verdicts": ONE_RATE}
 """The studies in each table of verdicts."""
+DATASETS = {"tuned": "Fashion-MNIST", "tuned-cifar10": "CIFAR-10 (JPEG copy)"}
+FIGURES = {"headline": (panels.law,), "findings": (panels.curves, panels.law)}
+"""The panels that each figure has for each dataset."""
 SETTINGS = {"sweep": SweepConfig, "find": FindConfig, "report": ReportConfig, "resnet": ResNetConfig}
 BLOCK = re.compile(r"<!-- generated: ([\w-]+)[^>]*-->\n.*?<!-- end -->", re.DOTALL)
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if BLOCK.search(page.read_text())]
@@ -55,17 +63,28 @@ def _verdicts(reports: dict[str, Report]) -> str:
     return _table(["Study", "n", "At the smallest n", "At the middle", "At the largest", "Exponent", "Verdict"], rows)
 
 
-def _study(report: Report) -> str:
-    depths, rows = sorted({arm.depth for arm in report.arms}), []
+def _by_arm(report: Report, title: str, cells: dict[tuple[float, float], str]) -> str:
+    depths = sorted({arm.depth for arm in report.arms})
+    rows = [[f"{grid}x{grid}", *(cells.get((grid, depth), "") for depth in depths)] for grid in report.grids]
+    return _table([title, *map(str, depths)], rows)
+
+
+def _study(report: Report, parent: Report | None = None) -> str:
+    means = {(arm.grid, arm.depth): f"{arm.mean:.4f}" if arm.seeds else "diverged" for arm in report.arms}
     for grid, best in report.findings.best_sets.items():
-        cells = {arm.depth: f"{arm.mean:.4f}" if arm.seeds else "diverged" for arm in report.at(grid)}
-        cells |= {depth: f"**{cells[depth]}**" for depth in best.best_set}
-        rows.append([f"{grid}x{grid}", *(cells.get(depth, "") for depth in depths)])
+        means |= {(grid, depth): f"**{means[grid, depth]}**" for depth in best.best_set}
     parts = [
         " ".join([sentences.scope(report), *(line for line in cautions(report) if "were mixed" not in line)]),
-        _table(["Depth", *map(str, depths)], rows),
-        "\n".join(f"- {_escaped(line)}" for line in (sentences.answer(report), *sentences.rules(report))),
+        _by_arm(report, "Depth", means),
     ]
+    if len({(arm.grid, arm.channels) for arm in report.arms}) > len(report.grids):
+        channels = {(arm.grid, arm.depth): str(arm.channels) for arm in report.arms}
+        parts.append(_by_arm(report, "Channels at depth", channels))
+    if parent:
+        gains = report.differences_from(parent)
+        cells = {arm: f"{100 * gain:+z.1f} ± {100 * half_width:.1f}" for arm, (gain, half_width) in gains.items()}
+        parts.append(_by_arm(report, f"Points over `{parent.name}` at depth", cells))
+    parts.append("\n".join(f"- {_escaped(line)}" for line in (sentences.answer(report), *sentences.rules(report))))
     return "\n\n".join(parts)
 
 
@@ -79,16 +98,24 @@ def refreshed(text: str, reports: dict[str, Report]) -> str:
     def block(match: re.Match[str]) -> str:
         if model := SETTINGS.get(match[1].removesuffix("-settings")):
             return f"<!-- generated: {match[1]} -->\n{_settings(model)}\n<!-- end -->"
-        used = {name: reports[name] for name in GROUPS.get(match[1], [match[1]])}
-        content = _verdicts(used) if match[1] in GROUPS else _study(used[match[1]])
+        names = GROUPS.get(match[1]) or filter(None, (match[1], PARENTS.get(match[1])))
+        used = {name: reports[name] for name in names}
+        content = _verdicts(used) if match[1] in GROUPS else _study(*used.values())
         return f"<!-- generated: {match[1]} {_fingerprint(used)} -->\n{content}\n<!-- end -->"
 
     return BLOCK.sub(block, text)
 
 
+def _panel(draw: Callable[[Report, Axes], None], report: Report, axes: Axes) -> None:
+    draw(report, axes)
+    axes.set_title(f"{DATASETS[report.name]}: {axes.get_title().lower()}")
+
+
 def main() -> None:
     reports = load()
-    write_atomically(ROOT / "docs/figures/headline.png", render(figures.panels(reports[HEADLINE])["main"], "png"))
+    for figure, kinds in FIGURES.items():
+        drawn = [partial(_panel, draw, reports[name]) for name in DATASETS for draw in kinds]
+        write_atomically(ROOT / f"docs/figures/{figure}.png", render(drawn, "png", columns=2))
     for page in PAGES:
         write_atomically(page, refreshed(page.read_text(), reports))
 

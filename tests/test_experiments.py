@@ -191,6 +191,16 @@ def test_a_control_borrows_its_parents_rates_and_says_so(cli, tmp_path):
     )
 
 
+@pytest.mark.parametrize("parents_depths", [[1, 2], [1, 2, 3, 4, 8]])
+def test_the_advice_for_a_control_borrows_only_what_its_parent_has_tuned(cli, tmp_path, parents_depths):
+    sweep(**TUNED | {"depths": parents_depths}, out=tmp_path / "parent")
+    sweep(**SMALL | {"n_test": 400}, tuned_from=tmp_path / "parent", residual=True, out=tmp_path / "control")
+    command = shlex.split(advise(collect([tmp_path / "control"]).reports[0]).command)
+    assert ("--tuned-from" in command) == ("--out" in command) == (8 in parents_depths)
+    result = cli(*command[1:])
+    assert result.returncode == 0 and "depth 8" in result.stdout
+
+
 def test_the_tuned_accuracy_of_equal_arms_is_unbiased(tmp_path, monkeypatch):
     """Each rate has its own luck on each image and with each seed, and none is truly better than 0.5."""
 

@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from itertools import product
 
 import pytest
 
@@ -11,7 +12,7 @@ from depthlaw.report.sentences import one_line
 from depthlaw.run.verify import cheapest, retrain
 from depthlaw.settings.request import load_config, load_request
 from depthlaw.settings.sweep import Placement
-from docs.generate import ONE_RATE, PAGES, ROOT, TUNED, load, refreshed
+from docs.generate import ONE_RATE, PAGES, PARENTS, ROOT, TUNED, load, refreshed
 
 needs_fashion = pytest.mark.skipif(not fashion.DEBIAN.is_dir(), reason="needs Debian's dataset-fashion-mnist")
 
@@ -33,24 +34,66 @@ def test_a_published_study_is_whole_and_current(reports, name):
     assert json.loads((study.folder / "depth_law.json").read_text()) == study.summary()
 
 
-@pytest.mark.parametrize("name", TUNED)
+@pytest.mark.parametrize("name", [*TUNED, *PARENTS])
 def test_a_published_experiment_is_whole_and_current(reports, name):
     series, config = reports[name].series, load_request(name).first
-    assert sorted(run.key for run in series.all_runs()) == config.runs() and not series.damaged()
-    assert not any(choice.at_end for choice in series.choices.values())
+    added = product(config.grids, (1, 2, 3, 5, 8), range(8, 16)) if name == "tuned-cifar10" else ()
+    assert sorted(run.key for run in series.all_runs()) == sorted([*config.runs(), *added]) and not series.damaged()
+    assert not any(choice.at_end for choice in series.choices.values()) and not series.missing
+    rates = reports[PARENTS.get(name, name)].series.choices
+    assert all(run.settings.lr == rates[run.grid, run.depth].value for run in series.all_runs())
     for study in series.studies:
         own = study.settings.model_dump(exclude={"data", "arithmetic", "model_sha256", "lr"})
         assert own == config.model_dump(include=set(own)) and study.settings.arithmetic == ARITHMETIC
         assert json.loads((study.folder / "depth_law.json").read_text()) == study.summary()
 
 
-def test_the_findings_say_what_the_tuned_study_shows(reports):
-    findings = reports["tuned"].findings
-    assert [round(peak.depth) for peak in findings.peaks.values()] == [5, 5, 9]
+def means(report):
+    return {(arm.grid, arm.depth): 100 * arm.mean for arm in report.arms}
+
+
+@pytest.mark.parametrize(
+    ("name", "depths", "rules", "enough", "loss_at_20"),
+    [
+        ("tuned", [5, 5, 9], ["rejected", "not rejected", "rejected"], (0.28, 0.36), (0, 1)),
+        ("tuned-cifar10", [3, 3, 5], ["rejected", "rejected", "not rejected"], (0.5, 0.7), (4.5, 6.5)),
+    ],
+)
+def test_the_findings_say_what_the_tuned_studies_show(reports, name, depths, rules, enough, loss_at_20):
+    findings, accuracy = reports[name].findings, means(reports[name])
+    assert [round(peak.depth) for peak in findings.peaks.values()] == depths
     assert not any(peak.edge for peak in findings.peaks.values()) and findings.verdict.word == "grows"
-    assert findings.law.low < 0.5 < findings.law.high <= min(1, findings.law.low + 0.6)
-    assert [rule.status for rule in findings.rules] == ["rejected", "not rejected", "rejected"]
-    assert all(each.high < depth for each, depth in zip(findings.enough.values(), (2.1, 2.1, 5), strict=True))
+    assert findings.law.low < 0.5 < findings.law.high < min(1, findings.law.low + 0.6)
+    assert [rule.status for rule in findings.rules] == rules
+    for grid, peak in findings.peaks.items():
+        assert enough[0] < findings.enough[grid].depth / peak.depth < enough[1]
+        best = max(mean for (n, _), mean in accuracy.items() if n == grid)
+        assert loss_at_20[0] < best - accuracy[grid, 20] < loss_at_20[1]
+
+
+def test_the_findings_say_what_the_detail_control_shows(reports):
+    control, parent = reports["detail"], reports["tuned-cifar10"]
+    assert control.findings.verdict.word == "grows" and round(means(control)[16, 5] - means(control)[8, 2]) == 2
+    for own, parents in zip(control.findings.peaks.values(), parent.findings.peaks.values(), strict=True):
+        assert own.low < parents.high and parents.low < own.high
+    weights = {run.key: run.hashes.weights for run in parent.series.all_runs()}
+    assert all((run.hashes.weights == weights[run.key]) == (run.grid == 8) for run in control.series.all_runs())
+
+
+def test_the_findings_say_what_the_equal_macs_control_shows(reports):
+    findings, accuracy = reports["equal-macs"].findings, means(reports["equal-macs"])
+    assert findings.verdict.word == "unresolved" and findings.law.low < 0 < findings.law.high
+    for grid, peak in findings.peaks.items():
+        assert peak.low < 4 < peak.high and not peak.edge
+        assert 0.65 < accuracy[grid, 5] - accuracy[grid, 1] < 1 < accuracy[grid, 5] - accuracy[grid, 20] < 3
+
+
+def test_the_findings_say_what_the_residual_control_shows(reports):
+    control, parent = reports["tuned-residual"], reports["tuned"]
+    assert not control.findings.underfit and len(parent.findings.underfit) == 3 and control.findings.enough_law.low > 0
+    for grid, peak in control.findings.peaks.items():
+        own, plain = (max(report.at(grid), key=lambda arm: arm.mean) for report in (control, parent))
+        assert peak.edge == "deep" and abs(own.mean - plain.mean) < 0.002 and own.depth > plain.depth
 
 
 def test_the_law_studys_peaks_and_its_caution(reports):

@@ -11,6 +11,7 @@ from depthlaw.report.subject import Report
 from depthlaw.run.find_plan import usual_grids
 from depthlaw.run.series import Series, series_of
 from depthlaw.settings.sweep import MAX_GRID, Goal, RunRange
+from depthlaw.store.experiment import read_experiment_manifest
 from depthlaw.support.terminal import duration
 
 SCRIPT_MOST_IMAGES = 50_000
@@ -51,9 +52,22 @@ def advise(report: Report) -> Advice | None:
     why, changes = _change(report, step, flags)
     if series and series.experiment and series.experiment.manifest.found:
         return _find_again(report, series, flags) if step.kind != "images" else _equally_good(report)
+    if series and step.kind in ("depths", "grids") and not _parent_has_tuned(flags | changes):
+        values = sorted({choice.value for choice in series.choices.values()})
+        changes |= {str(series.tuned): values, "tune": series.tuned if values[1:] else None, "tuned_from": None}
+        why += f", in a new study, since {flags['tuned_from'].name} has no {series.tuned} for them"
     if not changes.keys() <= RunRange.model_fields.keys():
         flags["out"] = None  # other settings are another study
     return _priced(series, why, flags | changes)
+
+
+def _parent_has_tuned(flags: dict[str, Any]) -> bool:
+    """Whether every grid and depth has a value to borrow, if the values are borrowed."""
+    if not flags.get("tuned_from"):
+        return True
+    parent = read_experiment_manifest(flags["tuned_from"])
+    tuned = {(choice.grid, choice.depth) for choice in parent.variants[0].choices} if parent else set()
+    return tuned >= set(product(flags["grids"], flags["depths"]))
 
 
 def _most_images(series: Series | None) -> int:
@@ -82,6 +96,7 @@ def _change(report: Report, step: NextStep, flags: dict[str, Any]) -> tuple[str,
             return "A lower learning rate may train", {
                 "lr": min(report.series.settings.lr / 10 if report.series else 1, USUAL["lr"]),
                 "tune": None,
+                "tuned_from": None,
             }
         return "Check the labels. If they are right, longer training may beat chance", {
             "epochs": 4 * report.series.settings.epochs
@@ -139,7 +154,7 @@ def _priced(series: Series | None, why: str, flags: dict[str, Any]) -> Advice:
         sizes = {key: flags[key] for key in ("epochs", "n_test") if isinstance(flags.get(key), int)}
         manifest = each.manifest.model_copy(update={"settings": each.settings.model_copy(update=sizes)})
         stored = {run.key for run in each.all_runs()} if flags["out"] else set()
-        candidates = len(each.experiment.manifest.axes[each.tuned]) if each.experiment and each.tuned else 0
+        candidates = len(flags[flags["tune"]]) if flags.get("tune") else 0
         for grid, depth in product(flags["grids"], flags["depths"]):
             runs = sum((grid, depth, seed) not in stored for seed in flags["seeds"])
             runs += 0 if flags["out"] and (grid, depth) in each.choices else candidates

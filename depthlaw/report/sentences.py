@@ -183,7 +183,7 @@ def agreement(report: Report) -> str:
         if word in found.values()
     ]
     return (
-        f"The three currencies {'; they '.join(parts)}. Accuracy divided by cost favours the shallowest depth almost "
+        f"The three currencies {'; they '.join(parts)}. Accuracy divided by cost favours the cheapest model almost "
         "by construction, so a budget (--max-values, --max-macs) says more."
     )
 
