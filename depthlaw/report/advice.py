@@ -53,7 +53,8 @@ def advise(report: Report) -> Advice | None:
     if series and series.experiment and series.experiment.manifest.found:
         return _find_again(report, series, flags) if step.kind != "images" else _equally_good(report)
     if series and step.kind in ("depths", "grids") and not _parent_has_tuned(flags | changes):
-        values = sorted({choice.value for choice in series.choices.values()})
+        chosen = dict.fromkeys(choice.value for choice in series.choices.values())
+        values = sorted(chosen, key=lambda value: value if isinstance(value, int | float) else 0)
         changes |= {str(series.tuned): values, "tune": series.tuned if values[1:] else None, "tuned_from": None}
         why += f", in a new study, since {flags['tuned_from'].name} has no {series.tuned} for them"
     if not changes.keys() <= RunRange.model_fields.keys():
