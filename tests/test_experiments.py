@@ -201,6 +201,13 @@ def test_the_advice_for_a_control_borrows_only_what_its_parent_has_tuned(cli, tm
     assert result.returncode == 0 and "depth 8" in result.stdout
 
 
+def test_the_advice_to_train_longer_ends_the_tuning_of_epochs(cli, tmp_path):
+    sweep(**SMALL | {"lr": 1e-9, "epochs": [1, 2], "tune": "epochs", "grids": [4], "depths": [1]}, out=tmp_path / "t")
+    advice = advise(collect([tmp_path / "t"]).reports[0])
+    assert "longer training" in advice.why and "--tune" not in advice.command
+    assert cli(*shlex.split(advice.command)[1:]).returncode == 0
+
+
 def test_the_tuned_accuracy_of_equal_arms_is_unbiased(tmp_path, monkeypatch):
     """Each rate has its own luck on each image and with each seed, and none is truly better than 0.5."""
 

@@ -99,9 +99,9 @@ def _change(report: Report, step: NextStep, flags: dict[str, Any]) -> tuple[str,
                 "tune": None,
                 "tuned_from": None,
             }
-        return "Check the labels. If they are right, longer training may beat chance", {
-            "epochs": 4 * report.series.settings.epochs
-        }
+        untuned = {"tune": None, "tuned_from": None} if report.series.tuned == "epochs" else {}
+        longer = {"epochs": 4 * report.series.settings.epochs}
+        return "Check the labels. If they are right, longer training may beat chance", longer | untuned
     if step.kind == "grids":
         largest = min(MAX_GRID // 2, *report.series.manifest.data.shape[:2]) if report.series else SCRIPT_SIDE
         grids = flags["grids"] | {max(2, largest // part) for part in (1, 2, 4)}
