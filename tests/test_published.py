@@ -71,6 +71,11 @@ def test_the_findings_say_what_the_tuned_studies_show(reports, name, depths, rul
         assert loss_at_20[0] < best - accuracy[grid, 20] < loss_at_20[1]
 
 
+def test_the_depths_that_are_enough_in_the_tuned_study(reports):
+    enough = reports["tuned"].findings.enough.values()
+    assert all(each.high < depth for each, depth in zip(enough, (2.1, 2.1, 5), strict=True))
+
+
 def test_the_findings_say_what_the_detail_control_shows(reports):
     control, parent = reports["detail"], reports["tuned-cifar10"]
     assert control.findings.verdict.word == "grows" and round(means(control)[16, 5] - means(control)[8, 2]) == 2
