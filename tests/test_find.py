@@ -11,6 +11,8 @@ from depthlaw.data.sources import load_dataset
 from depthlaw.report.advice import advise
 from depthlaw.report.subject import of_series
 from depthlaw.run.find import Search
+from depthlaw.run.series import series_of
+from depthlaw.store.experiment import open_experiment
 from tests.formats import npz
 
 SAMPLE = load_dataset("sample")
@@ -53,10 +55,19 @@ def test_it_goes_on_where_it_stopped_and_spends_runs_unevenly(data, tmp_path, mo
     assert len({arm.seeds for arm in second.series().arms()}) > 1
 
 
-def test_its_advice_keeps_the_grids_and_the_goal(data, tmp_path):
-    search = searched(25, data=data, grids=[4], max_macs=10**6, margin=0.02, out=tmp_path / "f")
-    words = advise(of_series(search.series(), goal=search.config)).command
-    assert words.startswith("depthlaw find") and "--max-macs 1000000 --margin 0.02 --grids 4 " in words
+@pytest.mark.parametrize("grid", [4, 7], ids=["unusual", "the smallest usual"])
+def test_its_advice_keeps_the_grids_and_the_goal(data, tmp_path, grid):
+    search = searched(25, data=data, grids=[grid], max_macs=10**6, margin=0.02, out=tmp_path / "f")
+    (stored,) = series_of(open_experiment(search.folder))
+    words = advise(of_series(stored, goal=search.config)).command
+    assert words.startswith("depthlaw find") and f"--max-macs 1000000 --margin 0.02 --grids {grid} --time" in words
+
+
+@pytest.mark.parametrize(("grids", "named"), [(None, "data.npz --time"), ([7, 14], "--grids 7 14 --time")])
+def test_its_advice_gives_a_dropped_grid_its_turn(data, tmp_path, monkeypatch, grids, named):
+    monkeypatch.setattr("depthlaw.run.find.FIRST_SHARE", 0)
+    search = searched(25, data=data, grids=grids, out=tmp_path / "f")
+    assert search.dropped == [14] and named in advise(of_series(search.series())).command
 
 
 def test_with_too_little_time_the_largest_grid_is_dropped_and_the_clock_ends_it(data, tmp_path, monkeypatch):

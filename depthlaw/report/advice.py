@@ -8,7 +8,6 @@ from depthlaw.analysis.next_step import NextStep, find_next_step
 from depthlaw.report.command import USUAL, as_command, flags_of_series
 from depthlaw.report.scale import depth_list, exact, listed
 from depthlaw.report.subject import Report
-from depthlaw.run.find_plan import usual_grids
 from depthlaw.run.series import Series, series_of
 from depthlaw.settings.sweep import MAX_GRID, Goal, RunRange
 from depthlaw.store.experiment import read_experiment_manifest
@@ -168,11 +167,11 @@ def _priced(series: Series | None, why: str, flags: dict[str, Any]) -> Advice:
 
 
 def _find_again(report: Report, series: Series, flags: dict[str, Any]) -> Advice:
+    assert series.experiment
     minutes = max(5, math.ceil(sum(run.seconds for run in series.all_runs()) / 60))
     kept = {key: flags.get(key) for key in ("data", "label_column", "model", "kernel", "dilation", "out")}
     kept |= report.findings.goal.model_dump(include=set(Goal.model_fields), exclude_defaults=True)
-    # The usual grids go unnamed, so that one that there was no time for gets its turn.
-    if list(report.grids) != usual_grids(*series.manifest.data.shape[:2])[: len(report.grids)]:
-        kept["grids"] = flags["grids"]
+    # The grids as they were given, so that one that there was no time for gets its turn.
+    kept["grids"] = set(series.experiment.manifest.named_grids) or None
     why = f"Another {minutes} minutes would go on narrowing the best depths:"
     return Advice(why, as_command("find", kept | {"time": f"{minutes}m"}), 60.0 * minutes)

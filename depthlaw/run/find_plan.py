@@ -56,7 +56,8 @@ class FindPlan(ExperimentPlan):
         super().__init__(
             replace(request, name=f"find-{dataset.name}", stored=request.first, stored_axes=["lr"]), workspace
         )
-        self.manifest = self.manifest.model_copy(update={"planned": None, "found": True})
+        as_found = {"planned": None, "found": True, "named_grids": tuple(config.grids or ())}
+        self.manifest = self.manifest.model_copy(update=as_found)
         self.earlier = {(each.grid, each.depth): each for variant in self.manifest.variants for each in variant.choices}
         self.seeds: dict[Arm, int] = {}
         """How many runs are wanted of each grid and depth."""

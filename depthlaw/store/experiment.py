@@ -59,6 +59,8 @@ class ExperimentManifest(Record):
     """The name of the experiment that chose the tuned values, if this one did not."""
     found: bool = False
     """Whether `find` made it, and chose its runs one by one."""
+    named_grids: tuple[int, ...] = ()
+    """The `--grids` of the last `find`, if it was given any."""
     shared: dict[str, Value]
     """The other settings, where they are not neutral. An experiment is extended only with the same."""
     planned: RunRange | None = None
