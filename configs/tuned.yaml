@@ -2,7 +2,7 @@
 data: fashion-mnist
 grids: [7, 14, 28]
 depths: [1, 2, 3, 5, 8, 12, 20]
-seeds: 0-7
+seeds: 0-15
 n_train: 20000
 n_test: 40000
 epochs: 8

@@ -5,6 +5,7 @@ from itertools import product
 
 import pytest
 
+from depthlaw.analysis.peaks import TAIL
 from depthlaw.data.builtin import fashion
 from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.report.cautions import cautions
@@ -55,13 +56,13 @@ def means(report):
 @pytest.mark.parametrize(
     ("name", "depths", "rules", "enough", "loss_at_20"),
     [
-        ("tuned", [5, 5, 9], ["rejected", "not rejected", "rejected"], (0.28, 0.36), (0, 1)),
-        ("tuned-cifar10", [3, 3, 5], ["rejected", "rejected", "not rejected"], (0.5, 0.7), (4.5, 6.5)),
+        ("tuned", [4.6, 5.2, 9.5], ["rejected", "rejected", "rejected"], (0.28, 0.36), (0, 1)),
+        ("tuned-cifar10", [2.7, 3.4, 4.9], ["rejected", "rejected", "not rejected"], (0.5, 0.7), (4.5, 6.5)),
     ],
 )
 def test_the_findings_say_what_the_tuned_studies_show(reports, name, depths, rules, enough, loss_at_20):
     findings, accuracy = reports[name].findings, means(reports[name])
-    assert [round(peak.depth) for peak in findings.peaks.values()] == depths
+    assert [round(peak.depth, 1) for peak in findings.peaks.values()] == depths
     assert not any(peak.edge for peak in findings.peaks.values()) and findings.verdict.word == "grows"
     assert findings.law.low < 0.5 < findings.law.high < min(1, findings.law.low + 0.6)
     assert [rule.status for rule in findings.rules] == rules
@@ -74,6 +75,12 @@ def test_the_findings_say_what_the_tuned_studies_show(reports, name, depths, rul
 def test_the_depths_that_are_enough_in_the_tuned_study(reports):
     enough = reports["tuned"].findings.enough.values()
     assert all(each.high < depth for each, depth in zip(enough, (2.1, 2.1, 5), strict=True))
+
+
+def test_the_findings_say_how_narrowly_the_tuned_study_rejects_reach(reports):
+    findings = reports["tuned"].findings
+    assert [rule.grids for rule in findings.rules] == [(), (14,), (7, 28)]
+    assert round(findings.peaks[14].bounds(TAIL / 3)[1] + 0.5, 1) == 6.9
 
 
 def test_the_findings_say_what_the_detail_control_shows(reports):
