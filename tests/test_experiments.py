@@ -2,6 +2,7 @@ import json
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -199,6 +200,27 @@ def test_the_advice_for_a_control_borrows_only_what_its_parent_has_tuned(cli, tm
     assert ("--tuned-from" in command) == ("--out" in command) == (8 in parents_depths)
     result = cli(*command[1:])
     assert result.returncode == 0 and "depth 8" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("parent", "cloned", "named"),
+    [
+        ("far/parent", False, "far/parent"),
+        ("own/parent", True, "own/parent"),
+        ("results/published/parent", True, "results/published/parent"),
+        ("far/parent", True, "PATH/TO/parent"),
+    ],
+)
+def test_the_advice_for_a_control_says_where_its_parent_is(tmp_path, monkeypatch, parent, cloned, named):
+    monkeypatch.chdir(tmp_path)
+    sweep(**TUNED | {"depths": [1, 2, 3, 4, 8]}, out=parent, publish="published" in parent)
+    sweep(**SMALL | {"n_test": 400}, tuned_from=parent, residual=True, out="own/control")
+    for source in list(tmp_path.rglob("source.json")) if cloned else ():
+        source.unlink()
+    command = shlex.split(advise(collect([Path("own/control")]).reports[0]).command)
+    assert Path(command[command.index("--tuned-from") + 1]).absolute() == tmp_path / named
+    one_rate = next(Path("own/control").glob("lr-*"))
+    assert "--tuned-from" not in advise(collect([one_rate]).reports[0]).command
 
 
 def test_the_advice_to_train_longer_ends_the_tuning_of_epochs(cli, tmp_path):

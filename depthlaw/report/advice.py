@@ -62,11 +62,11 @@ def advise(report: Report) -> Advice | None:
 
 
 def _parent_has_tuned(flags: dict[str, Any]) -> bool:
-    """Whether every grid and depth has a value to borrow, if the values are borrowed."""
-    if not flags.get("tuned_from"):
+    """Whether every grid and depth has a value to borrow, as far as can be known, if the values are borrowed."""
+    parent = flags.get("tuned_from") and read_experiment_manifest(flags["tuned_from"])
+    if not parent:
         return True
-    parent = read_experiment_manifest(flags["tuned_from"])
-    tuned = {(choice.grid, choice.depth) for choice in parent.variants[0].choices} if parent else set()
+    tuned = {(choice.grid, choice.depth) for choice in parent.variants[0].choices}
     return tuned >= set(product(flags["grids"], flags["depths"]))
 
 

@@ -8,8 +8,8 @@ from depthlaw.data.splits import N_TEST, N_TRAIN
 from depthlaw.run.series import Series
 from depthlaw.settings.declare import as_text, flag_name
 from depthlaw.settings.sweep import HIDDEN_TARGET, SweepConfig
-from depthlaw.store.folders import is_published
-from depthlaw.store.study import Source, Study
+from depthlaw.store.folders import PUBLISHED, is_published
+from depthlaw.store.study import EXPERIMENT, Source, Study
 from depthlaw.support.terminal import spans
 
 USUAL = dict(SweepConfig(hidden_target=HIDDEN_TARGET, n_train=N_TRAIN, n_test=N_TEST))
@@ -20,7 +20,15 @@ def _data_flags(study: Study) -> dict[str, Any]:
     data, source, settings = study.manifest.data, study.source() or Source(), study.settings
     flags = {"data": data.name if data.builtin else f"PATH/TO/{data.name}"}
     flags |= {"model": f"PATH/TO/{settings.model}"} if settings.model_sha256 else {}
-    return flags | source.model_dump(exclude_none=True)
+    return flags | source.model_dump(exclude={"tuned_from"}, exclude_none=True)
+
+
+def _parent_folder(series: Series, name: str) -> Path:
+    """The experiment that a control borrowed from: where its sweep read it, beside it, or among the published."""
+    sources = (study.source() for study in series.studies)
+    read = [Path(source.tuned_from) for source in sources if source and source.tuned_from]
+    places = (*read, Path(series.folder).parent / name, PUBLISHED / name)
+    return next((place for place in places if (place / EXPERIMENT).exists()), Path("PATH/TO", name))
 
 
 def flags_of_series(series: Series) -> dict[str, Any]:
@@ -37,7 +45,7 @@ def flags_of_series(series: Series) -> dict[str, Any]:
             found = {name: _data_flags(each).get(key, name) for name, each in zip(names, studies, strict=True)}
             flags[key] = [found.get(str(name), name) for name in manifest.axes[key]]
         parent = manifest.tuned_from
-        flags |= {"tuned_from": Path(series.folder).parent / parent} if parent else {"tune": manifest.tune}
+        flags |= {"tuned_from": _parent_folder(series, parent)} if parent else {"tune": manifest.tune}
     flags.pop("model_sha256", None)
     flags["engine"] = engine if (engine := flags.pop("arithmetic")) in ("dense", "torch") else None
     return flags | {"out": None if is_published(series.folder) else series.folder}

@@ -129,7 +129,9 @@ class Workspace:
     def _source(self, config: SweepConfig) -> Source:
         code, own = self.code(config), not is_builtin(config.data) and config.data not in self._provided
         data = str(Path(config.data).expanduser().absolute()) if own else None
-        return Source(data=data, label_column=config.label_column, model=code and f"{code.path}:{code.function}")
+        model = code and f"{code.path}:{code.function}"
+        parent = config.tuned_from and str(config.tuned_from.resolve())
+        return Source(data=data, label_column=config.label_column, model=model, tuned_from=parent)
 
     def check(self, config: SweepConfig) -> None:
         """Refuses a study that is past a limit."""

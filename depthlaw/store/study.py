@@ -65,7 +65,7 @@ class Manifest(Record):
 
 
 class Source(Record):
-    """Where a user's data and model were. It is no part of the study's identity, and git ignores it."""
+    """Where a user's data, model and borrowed values were. It is no part of a study's identity, and git ignores it."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -73,6 +73,7 @@ class Source(Record):
     label_column: str | None = None
     model: str | None = None
     """Shown in advice, and never imported from here."""
+    tuned_from: str | None = None
 
 
 class Hashes(Record):
