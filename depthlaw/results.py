@@ -20,6 +20,7 @@ from depthlaw.report.text import show_report_set
 from depthlaw.run.workspace import Workspace
 from depthlaw.settings.deploy import ExportConfig
 from depthlaw.settings.options import validate
+from depthlaw.settings.reading import AS_FOUND
 from depthlaw.settings.sweep import Goal
 
 if TYPE_CHECKING:
@@ -94,7 +95,7 @@ class Results:
             if not found:
                 raise DepthlawError("these results have no stored runs, so there is no model to train again.")
             study, run = choose_run(found, config)
-            dataset = self.workspace.datasets.get(study.settings.data) or find_data(study, data, None)
+            dataset = self.workspace.datasets.get(study.settings.data) or find_data(study, data)
             code = ModelCode.read(model) if model else self.workspace.code_of(study.settings)
             self._trained[config] = retrain(study, run, dataset, code).model
         return self._trained[config]
@@ -111,7 +112,9 @@ class Results:
 
         model = self.trained(**choice)
         return pandas.DataFrame(
-            predict(model, read_images(images, None, model.card.shape, model.card.value_range)).columns()
+            predict(
+                model, read_images(images, AS_FOUND, model.card.shape, model.card.value_range, model.card.classes)
+            ).columns()
         )
 
     def __repr__(self) -> str:

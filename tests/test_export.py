@@ -15,6 +15,7 @@ from depthlaw.data.splits import split_for
 from depthlaw.data.unlabelled import read_images
 from depthlaw.deploy.predict import open_model, predict
 from depthlaw.errors import DepthlawError
+from depthlaw.settings.reading import AS_FOUND
 from tests.formats import flat, idx_bytes, kaggle_rows, npz, table
 from tests.helpers import SMALL
 from tests.test_verify import edit
@@ -65,7 +66,7 @@ def model(tmp_path_factory):
 
 def predicted(model, data):
     opened = open_model(model)
-    return predict(opened, read_images(data, None, opened.card.shape, opened.card.value_range))
+    return predict(opened, read_images(data, AS_FOUND, opened.card.shape, opened.card.value_range, opened.card.classes))
 
 
 X = GREY[::500]

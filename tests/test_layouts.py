@@ -14,6 +14,7 @@ from pyarrow import parquet
 
 from depthlaw.data.sources import load_dataset
 from depthlaw.errors import DepthlawError
+from depthlaw.settings.reading import Reading
 from tests.formats import flat, idx_bytes, kaggle_rows, npz, table
 
 X = np.ascontiguousarray(load_dataset("sample").images[:2400:50, ::2, ::2, 0].reshape(4, 12, 14, 14).swapaxes(0, 1))
@@ -340,9 +341,18 @@ def test_a_layout_is_refused_with_its_reason(tmp_path, message):
 
 def test_the_label_column_settles_a_doubt(tmp_path):
     pictures(tmp_path / "a", "g{half}/{y}/{i}.png", EVERY)
-    assert [len(load_dataset(str(tmp_path / "a"), level).classes) for level in ("first", "last")] == [2, 4]
-    assert len(load_dataset(str(npz(tmp_path, x=X, y=[9, *Y[1:]])), "first").classes) == 5
-    assert len(load_dataset(str(npz(tmp_path, x=X, fine_labels=Y, coarse_labels=Y // 2)), "coarse").classes) == 2
+    assert [
+        len(load_dataset(str(tmp_path / "a"), Reading(label_column=level)).classes) for level in ("first", "last")
+    ] == [2, 4]
+    assert len(load_dataset(str(npz(tmp_path, x=X, y=[9, *Y[1:]])), Reading(label_column="first")).classes) == 5
+    assert (
+        len(
+            load_dataset(
+                str(npz(tmp_path, x=X, fine_labels=Y, coarse_labels=Y // 2)), Reading(label_column="coarse")
+            ).classes
+        )
+        == 2
+    )
 
 
 def test_an_images_file_finds_its_own_labels_beside_it(tmp_path):

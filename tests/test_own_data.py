@@ -7,6 +7,7 @@ import pytest
 from depthlaw.data import bounds
 from depthlaw.data.sources import load_dataset
 from depthlaw.errors import DepthlawError
+from depthlaw.settings.reading import Reading
 from depthlaw.sweep import sweep
 from tests.formats import ANY_COLOUR, flat, idx, idx_bytes, kaggle_rows, npz, pictures, table
 from tests.helpers import hashes
@@ -52,8 +53,10 @@ def test_an_unclear_label_column_is_asked_for(tmp_path):
     path = str(table(tmp_path, np.c_[Y, flat(X)[:, 1:], np.arange(40) % 2]))
     with pytest.raises(DepthlawError, match="--label-column first or last"):
         load_dataset(path)
-    assert [len(load_dataset(path, column).classes) for column in ("first", "0", "last", "196")] == [4, 4, 2, 2]
-    assert len(load_dataset(str(table(tmp_path, kaggle_rows(X, Y, "Kind"))), "kind").classes) == 4
+    assert [
+        len(load_dataset(path, Reading(label_column=column)).classes) for column in ("first", "0", "last", "196")
+    ] == [4, 4, 2, 2]
+    assert len(load_dataset(str(table(tmp_path, kaggle_rows(X, Y, "Kind"))), Reading(label_column="kind")).classes) == 4
 
 
 def overwritten(path, change):

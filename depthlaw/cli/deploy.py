@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from depthlaw.cli.flags import Json, LabelColumn, flag, flags_of
+from depthlaw.cli.flags import Json, flag, flags_of, take_reading
 from depthlaw.errors import DepthlawError
 from depthlaw.settings.deploy import ExportConfig
+from depthlaw.settings.reading import Reading
 from depthlaw.support.terminal import Table, as_csv_text, counted, make_console, say, show_table
 
 if TYPE_CHECKING:
@@ -23,12 +24,11 @@ OwnModel = Annotated[str | None, flag("FILE.py:FUNCTION", "The function that bui
 ROWS_BESIDE_A_CSV = 10
 
 
-@flags_of(ExportConfig)
+@flags_of(Reading, ExportConfig)
 def export(
     path: Annotated[Path, typer.Argument(help="A study, an experiment, or a ResNet's folder.")],
     to: Annotated[Path, flag("FILE", "Ends in .onnx or .safetensors. Default: model.onnx.")] = Path("model.onnx"),
     data: Annotated[str | None, flag("PATH", "Where the study's data is, if it has moved.")] = None,
-    label_column: LabelColumn = None,
     function: OwnModel = None,
     **flags: Any,
 ) -> None:
@@ -41,7 +41,7 @@ def export(
     from depthlaw.store.experiment import open_results
     from depthlaw.store.study import RESNET
 
-    console, config = make_console(), validate(ExportConfig, {}, flags, None)
+    console, reading, config = make_console(), take_reading(flags), validate(ExportConfig, {}, flags, None)
     check_target(to)
     if (path / RESNET).exists():
         if config.changed():
@@ -50,7 +50,7 @@ def export(
     else:
         study, run = choose_run(series_of(open_results(path)), config)
         code = ModelCode.read(function) if function else None
-        model = train_again(console, study, run, find_data(study, data, label_column), code)
+        model = train_again(console, study, run, find_data(study, data, reading), code)
     write_model(model, to)
     height, width, channels = model.card.shape
     say(console, f"Wrote {to}. It takes float32 [image, {channels}, {height}, {width}] from 0 to 1, and gives logits.")
@@ -68,13 +68,14 @@ def train_again(
     return retrained.model
 
 
+@flags_of(Reading)
 def predict(
     path: Annotated[Path, typer.Argument(help="An exported model, a ResNet's folder, or the folder that find left.")],
     data: Annotated[str, flag("NAME|PATH", "The images, with or without labels: a file, a folder or a zip.")],
-    label_column: LabelColumn = None,
     function: OwnModel = None,
     csv: Annotated[Path | None, flag("FILE", "Write a row for each image.")] = None,
     as_json: Json = False,
+    **flags: Any,
 ) -> None:
     """Give each image's class and its probability, and the accuracy if there are labels."""
     from depthlaw.data.unlabelled import read_images
@@ -85,7 +86,9 @@ def predict(
     if csv:
         check_replaceable(csv, PREDICTIONS)
     model = open_model(path, ModelCode.read(function) if function else None)
-    found = predict(model, read_images(data, label_column, model.card.shape, model.card.value_range))
+    found = predict(
+        model, read_images(data, take_reading(flags), model.card.shape, model.card.value_range, model.card.classes)
+    )
     columns, accuracy = found.columns(), found.accuracy()
     rows = list(zip(*columns.values(), strict=True))
     if csv:

@@ -9,6 +9,7 @@ import typer
 from typer.core import TyperCommand
 
 from depthlaw.settings.declare import BOOLEAN, Options, flag_name
+from depthlaw.settings.reading import Reading
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -18,21 +19,20 @@ def flag(metavar: str, text: str, *names: str) -> Any:
 
 
 Config = Annotated[str | None, flag("FILE|NAME", "A YAML file, or a shipped config's name. Flags override it.")]
-LabelColumn = Annotated[str | None, flag("COLUMN", "The column or array that holds the labels, or first or last.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead.")]
 Device = Annotated[str | None, flag("auto|cpu|cuda", "Default auto: cuda if PyTorch sees a GPU.")]
 
 
-def flags_of(model: type[Options], lists: bool = False) -> Callable[[Command], Command]:
-    """Gives a command a flag for each of a model's settings, in place of its `**flags`.
+def flags_of(*models: type[Options], lists: bool = False) -> Callable[[Command], Command]:
+    """Gives a command a flag for each setting of some models, in place of its `**flags`.
 
     A flag whose metavar ends in `...` takes several values, and with `lists` every flag does.
     """
 
     def add(command: Command) -> Command:
         own = [each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
-        for key, setting in model.declared().items():
-            default = model.default_text(key)
+        for key, model in {key: each for each in models for key in each.declared()}.items():
+            setting, default = model.declared()[key], model.default_text(key)
             text = f"{setting.help} Default: {default}." if default else setting.help
             option, kind = flag(setting.metavar, text, flag_name(key)), Any
             if setting.metavar == BOOLEAN and not (lists and setting.axis):
@@ -46,6 +46,11 @@ def flags_of(model: type[Options], lists: bool = False) -> Callable[[Command], C
         return command
 
     return add
+
+
+def take_reading(flags: dict[str, Any]) -> Reading:
+    """Takes the flags of `Reading` out of a command's flags."""
+    return Reading(**{key: flags.pop(key) for key in Reading.model_fields})
 
 
 class ListCommand(TyperCommand):

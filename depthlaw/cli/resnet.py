@@ -8,9 +8,10 @@ from typing import Annotated, Any
 
 import typer
 
-from depthlaw.cli.flags import Config, Device, Json, LabelColumn, flag, flags_of
+from depthlaw.cli.flags import Config, Device, Json, flag, flags_of, take_reading
 from depthlaw.cli.interrupts import resumable
 from depthlaw.errors import DepthlawError, require_resnet
+from depthlaw.settings.reading import Reading
 from depthlaw.settings.resnet import FlowConfig, ResNetConfig
 from depthlaw.support.terminal import Table, duration, make_console, say, show_table
 
@@ -64,18 +65,19 @@ def train(
         say(console, f"Took {duration(meter.elapsed())}; the checkpoint and curves.png are in {job.folder}")
 
 
+@flags_of(Reading)
 def evaluate(
     folder: Annotated[Path, typer.Argument(help="What `resnet train` wrote.")] = Path("results/resnet"),
     data: Annotated[str | None, flag("PATH", "Where its data is, unless that is built in.")] = None,
-    label_column: LabelColumn = None,
     device: Device = None,
     as_json: Json = False,
+    **flags: Any,
 ) -> None:
     """Accuracy on the test set, overall and by class."""
     require_resnet()
     from depthlaw.resnet.evaluate import evaluate
 
-    found = evaluate(folder, data, label_column, device or "auto")
+    found = evaluate(folder, data, take_reading(flags), device or "auto")
     if as_json:
         facts = {"accuracy": found.accuracy, "images": found.images, "epochs": len(found.record.history)}
         print(json.dumps(facts | {"classes": [asdict(each) for each in found.classes]}, indent=2))
@@ -88,10 +90,9 @@ def evaluate(
     show_table(console, Table("By class", ["class", "images", "accuracy"], rows))
 
 
-@flags_of(FlowConfig)
+@flags_of(Reading, FlowConfig)
 def gradflow(
     data: Annotated[str, flag("NAME|PATH", "Where the batch comes from. Default: the bundled sample.")] = "sample",
-    label_column: LabelColumn = None,
     plot: Annotated[Path, flag("FILE", "PNG, PDF or SVG. Default results/gradflow.png.")] = Path(
         "results/gradflow.png"
     ),
@@ -106,12 +107,12 @@ def gradflow(
     from depthlaw.settings.options import validate
     from depthlaw.support.outputs import FIGURE, check_replaceable, write_output
 
-    config = validate(FlowConfig, {}, flags, None)
+    reading, config = take_reading(flags), validate(FlowConfig, {}, flags, None)
     kind = plot.suffix.lower().lstrip(".")
     if kind not in ("png", "pdf", "svg"):
         raise DepthlawError(f"--plot must end in .png, .pdf or .svg; got {plot}.")
     check_replaceable(plot, FIGURE)
-    dataset = load_dataset(data, label_column)
+    dataset = load_dataset(data, reading)
     flows = measure_flow(config, dataset)
     write_output(plot, FIGURE, flow_figure(flows, kind))
     if as_json:

@@ -2,17 +2,19 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from depthlaw.cli.flags import Device, Json, LabelColumn, flag
+from depthlaw.cli.flags import Device, Json, flag, flags_of, take_reading
 from depthlaw.errors import require_resnet
+from depthlaw.settings.reading import Reading
 from depthlaw.support.terminal import Table, counted, make_console, say, show_table
 
 INDEX = Path("results/index.safetensors")
 
 
+@flags_of(Reading)
 def embed(
     model: Annotated[
         str, flag("DIR|NAME", "A checkpoint (default results/resnet), or timm/resnet18.a1_in1k.")
@@ -20,9 +22,9 @@ def embed(
     data: Annotated[
         str, flag("NAME|PATH", "A dataset (default fashion-mnist), or a folder of images.")
     ] = "fashion-mnist",
-    label_column: LabelColumn = None,
     out: Annotated[Path, flag("FILE", f"Default {INDEX}.")] = INDEX,
     device: Device = None,
+    **flags: Any,
 ) -> None:
     """Index a dataset or a folder of images."""
     require_resnet()
@@ -34,7 +36,7 @@ def embed(
     check_replaceable(out)
     encoder = load_encoder(model)
     with Meter(console) as meter:
-        index, notes = build_index(encoder, data, label_column, device or "auto", meter.update)
+        index, notes = build_index(encoder, data, take_reading(flags), device or "auto", meter.update)
     index.save(out)
     for note in notes:
         say(make_console(stderr=True), note, "yellow")

@@ -7,21 +7,21 @@ from typing import Annotated, Any
 
 import typer
 
-from depthlaw.cli.flags import LabelColumn, flag, flags_of
+from depthlaw.cli.flags import flag, flags_of, take_reading
 from depthlaw.cli.interrupts import resumable
 from depthlaw.errors import DepthlawError
+from depthlaw.settings.reading import Reading
 from depthlaw.settings.sweep import ExactPlacement
 from depthlaw.support.terminal import counted, make_console, say
 
 
-@flags_of(ExactPlacement)
+@flags_of(Reading, ExactPlacement)
 def verify(
     path: Annotated[Path, typer.Argument(help="A study, or a folder of studies.")] = Path("results"),
     every: Annotated[bool, typer.Option("--all", help="Every run, not only the cheapest few.")] = False,
     data: Annotated[
         list[str] | None, flag("PATH", "Where the data is, unless it is built in. Repeat for several.")
     ] = None,
-    label_column: LabelColumn = None,
     **flags: Any,
 ) -> None:
     """Retrain stored runs and compare their hashes. Exits with 1 if any differ."""
@@ -32,7 +32,7 @@ def verify(
     from depthlaw.store.folders import find_folders
     from depthlaw.store.study import MANIFEST, open_study
 
-    where, finder = validate(ExactPlacement, {}, flags, None), DataFinder(data or [], label_column)
+    finder, where = DataFinder(data or [], take_reading(flags)), validate(ExactPlacement, {}, flags, None)
     console, checked, skipped = make_console(), 0, defaultdict(list)
     with resumable("Nothing was changed."):
         faults = unfinished_experiments(path) if every else []

@@ -55,9 +55,10 @@ class UnusableError(DepthlawError):
 class Ledger:
     """The sentences in which a plan accounts for all that it does not train on."""
 
-    def __init__(self, keeps_unlabelled: bool = False) -> None:
-        self.keeps_unlabelled = keeps_unlabelled
-        """True when the images are for a trained model, which needs no labels."""
+    def __init__(self, model_classes: Sequence[str] = ()) -> None:
+        self.model_classes = model_classes
+        """The classes of the trained model that the images are for, if they are for one."""
+        self.keeps_unlabelled = bool(model_classes)
         self.notes: list[str] = []
 
     def note(self, sentence: str) -> None:

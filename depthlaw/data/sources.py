@@ -18,6 +18,7 @@ from depthlaw.data.labels import label_names
 from depthlaw.data.names import Role
 from depthlaw.data.pieces import Ledger, Piece, same_role
 from depthlaw.errors import DepthlawError
+from depthlaw.settings.reading import AS_FOUND, Reading
 from depthlaw.support.terminal import printable
 
 BUILTIN = ("fashion-mnist", "sample", *keras_sets.NAMES)
@@ -30,12 +31,12 @@ def is_builtin(source: str) -> bool:
     return source in BUILTIN
 
 
-def load_dataset(source: str, label_column: str | None = None, photo_side: int | None = None) -> Dataset:
+def load_dataset(source: str, reading: Reading = AS_FOUND, photo_side: int | None = None) -> Dataset:
     """`photo_side` is the most that large photos are shrunk to, if that is to be more than usual."""
     if not is_builtin(source):
-        return _load_path(Path(source).expanduser(), label_column, photo_side)
-    if label_column:
-        raise DepthlawError(f"label_column is for your own data, and {source} is built in. Leave it out.")
+        return _load_path(Path(source).expanduser(), reading, photo_side)
+    for key in reading.changed():
+        raise DepthlawError(f"{key} is for your own data, and {source} is built in. Leave it out.")
     if source == "sample":
         return load_sample()
     return load_fashion() if source == "fashion-mnist" else keras_sets.load_keras_set(source)
@@ -50,14 +51,14 @@ def check_exists(path: Path) -> Path:
     return path
 
 
-def _load_path(path: Path, label_column: str | None, photo_side: int | None) -> Dataset:
+def _load_path(path: Path, reading: Reading, photo_side: int | None) -> Dataset:
     ledger = Ledger()
     with ExitStack() as stack:
-        pieces = read_path(check_exists(path), label_column, ledger, stack)
+        pieces = read_path(check_exists(path), reading, ledger, stack)
         dataset = assemble(printable(path.absolute().name), path, pieces, ledger, photo_side)
     confirmation = pieces[0].label_column
     del pieces  # they hold the pixels a second time
-    return _tidied(path, dataset, ledger, None if label_column else confirmation)
+    return _tidied(path, dataset, ledger, None if reading.label_column else confirmation)
 
 
 def as_array(what: str, values: Any) -> np.ndarray:
@@ -69,12 +70,12 @@ def as_array(what: str, values: Any) -> np.ndarray:
         raise DepthlawError(f"{what} do not make one array ({str(error)[:120]}). Give them the same shape.") from error
 
 
-def dataset_of_arrays(data: Any, label_column: str | None = None) -> Dataset:
+def dataset_of_arrays(data: Any, reading: Reading = AS_FOUND) -> Dataset:
     if not isinstance(data, tuple | list) or len(data) != 2:
         raise DepthlawError("data must be a name, a path, a list of those, or (images, labels).")
     ledger, labels = Ledger(), label_names(ARRAYS, as_array("the labels", data[1]))
     piece = Piece(ARRAYS, as_array("the images", data[0]), labels, same_role(Role.TRAIN, len(labels)))
-    return _tidied(ARRAYS, assemble(ARRAYS, ARRAYS, [piece], ledger), ledger, None if label_column else "first")
+    return _tidied(ARRAYS, assemble(ARRAYS, ARRAYS, [piece], ledger), ledger, None if reading.label_column else "first")
 
 
 def _tidied(source: object, dataset: Dataset, ledger: Ledger, confirmation: str | None) -> Dataset:
@@ -93,10 +94,8 @@ class MissingDataError(DepthlawError):
 class DataFinder:
     """Finds the data that results were made from, among the built-in sets and some paths. Each is read once."""
 
-    def __init__(
-        self, sources: Sequence[str] = (), label_column: str | None = None, photo_side: int | None = None
-    ) -> None:
-        self.sources, self.label_column, self.photo_side = sources, label_column, photo_side
+    def __init__(self, sources: Sequence[str] = (), reading: Reading = AS_FOUND, photo_side: int | None = None) -> None:
+        self.sources, self.reading, self.photo_side = sources, reading, photo_side
         self._loaded: dict[str, Dataset] = {}
 
     def find(self, name: str, builtin: bool, identity: str, split: str) -> Dataset:
@@ -108,7 +107,7 @@ class DataFinder:
         for source in sources:
             if source not in self._loaded:
                 self._loaded[source] = load_dataset(
-                    source, None if is_builtin(source) else self.label_column, self.photo_side
+                    source, AS_FOUND if is_builtin(source) else self.reading, self.photo_side
                 )
             if self._loaded[source].identity(split) == identity:
                 return self._loaded[source]

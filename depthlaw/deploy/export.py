@@ -25,6 +25,7 @@ from depthlaw.model.code import ModelCode
 from depthlaw.run.series import Series
 from depthlaw.run.verify import data_of, difference
 from depthlaw.settings.deploy import ExportConfig
+from depthlaw.settings.reading import AS_FOUND, Reading
 from depthlaw.store.study import Run, Study
 from depthlaw.support.outputs import ONNX_MODEL, SAFETENSORS_MODEL, Kind, check_replaceable, write_output
 
@@ -68,15 +69,15 @@ def choose_run(found: Sequence[Series], config: ExportConfig) -> tuple[Study, Ru
     return homes[arm].homes[place], runs[min(runs) if config.seed is None else config.seed]
 
 
-def find_data(study: Study, data: str | None, label_column: str | None) -> Dataset:
+def find_data(study: Study, data: str | None, reading: Reading = AS_FOUND) -> Dataset:
     """Where the user says, or else where the study's last sweep read it."""
     source = None if data else study.source()
     if source and source.data and Path(source.data).exists():
         try:
-            return data_of(study, DataFinder([source.data], label_column or source.label_column))
+            return data_of(study, DataFinder([source.data], source.reading().model_copy(update=reading.changed())))
         except MissingDataError:
             pass  # it has changed since, so the user is asked
-    return data_of(study, DataFinder([data] if data else [], label_column))
+    return data_of(study, DataFinder([data] if data else [], reading))
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from depthlaw.report.command import USUAL, as_command, flags_of_series
 from depthlaw.report.scale import depth_list, exact, listed
 from depthlaw.report.subject import Report
 from depthlaw.run.series import Series, series_of
+from depthlaw.settings.reading import Reading
 from depthlaw.settings.sweep import MAX_GRID, Goal, RunRange
 from depthlaw.store.experiment import read_experiment_manifest
 from depthlaw.support.terminal import duration
@@ -169,7 +170,7 @@ def _priced(series: Series | None, why: str, flags: dict[str, Any]) -> Advice:
 def _find_again(report: Report, series: Series, flags: dict[str, Any]) -> Advice:
     assert series.experiment
     minutes = max(5, math.ceil(sum(run.seconds for run in series.all_runs()) / 60))
-    kept = {key: flags.get(key) for key in ("data", "label_column", "model", "kernel", "dilation", "out")}
+    kept = {key: flags.get(key) for key in ("data", *Reading.model_fields, "model", "kernel", "dilation", "out")}
     kept |= report.findings.goal.model_dump(include=set(Goal.model_fields), exclude_defaults=True)
     # The grids as they were given, so that one that there was no time for gets its turn.
     kept["grids"] = set(series.experiment.manifest.named_grids) or None

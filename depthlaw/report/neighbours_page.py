@@ -31,7 +31,7 @@ def neighbours_page(index: Index, queries: Sequence[Path], results: list[list[Ne
     neighbours = {neighbour.row: neighbour.name for found in results for neighbour in found}
     if record.data_sha256:
         with suppress(DepthlawError):
-            dataset = load_dataset(record.source, record.label_column)
+            dataset = load_dataset(record.source, record.reading())
             if dataset.sha256 == record.data_sha256:
                 pictures = {row: _thumbnail(dataset.images[row]) for row in neighbours}
     else:

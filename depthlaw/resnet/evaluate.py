@@ -14,6 +14,7 @@ from depthlaw.resnet.devices import batch_for, choose_device
 from depthlaw.resnet.fold import folded
 from depthlaw.resnet.inputs import Scaler, split_for_resnet
 from depthlaw.resnet.record import ResNetRecord
+from depthlaw.settings.reading import AS_FOUND, Reading
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,12 @@ def classify(model: ResNet, scaler: Scaler, images: np.ndarray) -> np.ndarray:
 
 
 def evaluate(
-    folder: str | Path, data: str | None = None, label_column: str | None = None, device: str | torch.device = "auto"
+    folder: str | Path, data: str | None = None, reading: Reading = AS_FOUND, device: str | torch.device = "auto"
 ) -> Evaluation:
     """On the test set of the data that it was trained on. `data` says where that is, unless it is built in."""
     checkpoint = load_checkpoint(Path(folder))
     record = checkpoint.record
-    finder = DataFinder([data] if data else [], label_column, record.photo_side())
+    finder = DataFinder([data] if data else [], reading, record.photo_side())
     dataset = finder.find(record.data.name, record.data.builtin, record.data_sha256, "official")
     test = split_for_resnet(dataset).test
     model, labels = model_with(record.architecture, checkpoint.weights), dataset.labels[test]

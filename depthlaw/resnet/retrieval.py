@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import safetensors.numpy
 import torch
+from pydantic import ConfigDict
 from safetensors import SafetensorError, safe_open
 
 from depthlaw.data.dataset import Dataset
@@ -22,6 +23,7 @@ from depthlaw.resnet.fold import Embedder
 from depthlaw.resnet.inputs import Scaler, channels_first
 from depthlaw.resnet.neighbours import top_k
 from depthlaw.resnet.pretrained import Encoder
+from depthlaw.settings.reading import AS_FOUND, Reading
 from depthlaw.store.records import DamagedFileError, Record, parse_record
 from depthlaw.support.files import write_atomically
 from depthlaw.support.terminal import printable
@@ -29,7 +31,9 @@ from depthlaw.support.terminal import printable
 MARK = "depthlaw-index"
 
 
-class IndexRecord(Record):
+class IndexRecord(Record, Reading):
+    model_config = ConfigDict(extra="ignore")
+
     format: int = 1
     model: str
     fingerprint: str
@@ -37,7 +41,6 @@ class IndexRecord(Record):
     """A built-in dataset's name, or an absolute path."""
     data_sha256: str | None
     """None for a folder of images."""
-    label_column: str | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,14 +105,14 @@ def embed(encoder: Encoder, pictures: Iterable[np.ndarray], device: str | torch.
 def build_index(
     encoder: Encoder,
     data: str,
-    label_column: str | None = None,
+    reading: Reading = AS_FOUND,
     device: str | torch.device = "auto",
     progress: Callable[[float], None] = lambda share: None,
 ) -> tuple[Index, list[str]]:
     """Of a dataset, or of every image under a folder. Also gives sentences on what it left out."""
     folder = Path(data).expanduser()
     files = list(filter(is_photo, list_folder(folder))) if folder.is_dir() and not is_builtin(data) else []
-    dataset = None if files else load_dataset(data, label_column)
+    dataset = None if files else load_dataset(data, reading)
     names: list[str] = []
     unreadable: list[str] = []
 
@@ -136,7 +139,7 @@ def build_index(
         fingerprint=encoder.fingerprint(),
         source=data if is_builtin(data) else printable(folder.resolve()),
         data_sha256=dataset.sha256 if dataset else None,
-        label_column=label_column,
+        **reading.changed(),
     )
     return Index(record, names, embeddings), [
         *(dataset.notes if dataset else ()),

@@ -24,13 +24,14 @@ from depthlaw.resnet.pretrained import from_hub
 from depthlaw.resnet.record import Epoch, ResNetRecord
 from depthlaw.resnet.stepper import Stepper, rate_at
 from depthlaw.settings.options import CONFIGS, stored_config, valid_part
+from depthlaw.settings.reading import Reading
 from depthlaw.settings.resnet import ResNetConfig, load_resnet_config
 from depthlaw.store.folders import check_same_settings, default_folder, exclusive
 from depthlaw.store.records import DataInfo
 from depthlaw.store.study import MANIFEST, RESNET
 
 MIRRORED = ("fashion-mnist", "sample", "cifar10", "cifar100")
-NOT_IN_NAMES = {"data", "label_column", "device", "precision", "compile", "out"}
+NOT_IN_NAMES = {"data", *Reading.model_fields, "device", "precision", "compile", "out"}
 
 
 def batch_edges(images: int, batch: int) -> list[int]:
@@ -46,7 +47,7 @@ class Job:
         self.device = choose_device(request.device)
         self.start = from_hub(request.pretrained) if request.pretrained else None
         side = request.size or self.start.intake.shape[0] if self.start else None
-        self.dataset = dataset = load_dataset(request.data, request.label_column, side)
+        self.dataset = dataset = load_dataset(request.data, request.reading(), side)
         self.parts = split_for_resnet(dataset, request.n_train)
         _, height, width, channels = dataset.images.shape
         if self.start:

@@ -12,7 +12,7 @@ from depthlaw.run.tuning import Decision
 from depthlaw.run.workspace import Workspace
 from depthlaw.settings.find import FindConfig
 from depthlaw.settings.request import load_request
-from depthlaw.settings.sweep import RunKey, SweepConfig
+from depthlaw.settings.sweep import DataChoice, Goal, RunKey, SweepConfig
 from depthlaw.store.experiment import read_experiment_manifest
 
 RECIPE = {"schedule": "linear", "warmup": 0.2, "head_lr": "scaled", "lr": [4e-3, 8e-3, 1.6e-2], "tune": "lr"}
@@ -35,7 +35,7 @@ class FindPlan(ExperimentPlan):
     def __init__(self, config: FindConfig, workspace: Workspace) -> None:
         self.budget = config
         flags = config.model_dump(
-            include={"data", "label_column", "model", "kernel", "dilation", "engine", "jobs", "scheduler", "out"}
+            include={*DataChoice.model_fields, "model", "kernel", "dilation", "engine", "jobs", "scheduler", "out"}
         )
         dataset = workspace.dataset(SweepConfig(**flags))
         self.grids = list(config.grids or usual_grids(*dataset.images.shape[1:3]))
@@ -57,7 +57,8 @@ class FindPlan(ExperimentPlan):
             replace(request, name=f"find-{dataset.name}", stored=request.first, stored_axes=["lr"]), workspace
         )
         as_found = {"planned": None, "found": True, "named_grids": tuple(config.grids or ())}
-        self.manifest = self.manifest.model_copy(update=as_found)
+        goal = Goal(**config.model_dump(include=set(Goal.model_fields)))
+        self.manifest = self.manifest.model_copy(update=as_found | {"goal": goal})
         self.earlier = {(each.grid, each.depth): each for variant in self.manifest.variants for each in variant.choices}
         self.seeds: dict[Arm, int] = {}
         """How many runs are wanted of each grid and depth."""

@@ -15,6 +15,7 @@ from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.errors import require_torch
 from depthlaw.model.code import ModelCode
 from depthlaw.model.limits import check_grid_data, check_stack
+from depthlaw.settings.reading import Reading
 from depthlaw.settings.sweep import HIDDEN_TARGET, TORCH_ONLY, WIDTHS, Recipe, RunRange, Settings, SweepConfig
 from depthlaw.settings.values import is_list
 from depthlaw.store.experiment import stored_identity
@@ -68,7 +69,7 @@ class Workspace:
 
     def dataset(self, config: SweepConfig) -> Dataset:
         if config.data not in self._loaded:
-            self._loaded[config.data] = load_dataset(config.data, config.label_column)
+            self._loaded[config.data] = load_dataset(config.data, config.reading())
         return self._loaded[config.data]
 
     def provide(self, source: str, dataset: Dataset) -> None:
@@ -85,7 +86,7 @@ class Workspace:
             or (is_list(data) and all(isinstance(each, str | Path) for each in data))
         ):
             return flags
-        dataset = dataset_of_arrays(data, flags.get("label_column"))
+        dataset = dataset_of_arrays(data, Reading(**{key: flags.get(key) for key in Reading.model_fields}))
         self.provide(dataset.name, dataset)
         return flags | {"data": dataset.name}
 
@@ -131,7 +132,10 @@ class Workspace:
         data = str(Path(config.data).expanduser().absolute()) if own else None
         model = code and f"{code.path}:{code.function}"
         parent = config.tuned_from and str(config.tuned_from.resolve())
-        return Source(data=data, label_column=config.label_column, model=model, tuned_from=parent)
+        reading = config.reading().changed()
+        if config.labels and (table := Path(config.labels).expanduser()).is_file():
+            reading["labels"] = str(table.absolute())
+        return Source(data=data, model=model, tuned_from=parent, **reading)
 
     def check(self, config: SweepConfig) -> None:
         """Refuses a study that is past a limit."""

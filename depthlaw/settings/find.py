@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from depthlaw.settings.declare import Setting
-from depthlaw.settings.sweep import Data, Dilation, Goal, Grids, Kernel, LabelColumn, ModelName, Out, Placement
+from depthlaw.settings.sweep import DataChoice, Dilation, Goal, Grids, Kernel, ModelName, Out, Placement
 
 SECONDS = {"s": 1, "m": 60, "h": 3600}
 
@@ -21,9 +21,7 @@ def _seconds(value: Any) -> Any:
     return sum(float(number) * SECONDS[unit] for number, unit in re.findall(part, value.lower()))
 
 
-class FindConfig(Placement, Goal):
-    data: Data = "fashion-mnist"
-    label_column: LabelColumn = None
+class FindConfig(Placement, Goal, DataChoice):
     time: Annotated[
         float,
         Field(gt=0),

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from depthlaw.settings.declare import BOOLEAN, Options, Setting
 from depthlaw.settings.options import CONFIGS, find_config, read_yaml, validate
-from depthlaw.settings.sweep import Data, LabelColumn, Out
+from depthlaw.settings.sweep import DataChoice, Out
 from depthlaw.settings.values import REAL, WHOLE, Count, Rate, Seed, Share
 
 BlockKind = Literal["basic", "bottleneck"]
@@ -91,7 +91,7 @@ class ResNetRecipe(Options):
     seed: Annotated[Seed, Setting("N", "Sets the initial weights, the order and the augmentation.")] = 0
 
 
-class ResNetConfig(ResNetRecipe):
+class ResNetConfig(DataChoice, ResNetRecipe):
     """One `depthlaw resnet train`. Each field is both a YAML key and a flag."""
 
     model: ModelName = "20"
@@ -107,8 +107,6 @@ class ResNetConfig(ResNetRecipe):
     base_width: Annotated[Width | None, Setting("N", "The first stage's channels.", "the model's")] = None
     plain: Annotated[bool, Setting(BOOLEAN, "No shortcuts.")] = False
     zero_init: Annotated[bool, Setting(BOOLEAN, "Each block starts as its shortcut. Not with plain.")] = True
-    data: Data = "fashion-mnist"
-    label_column: LabelColumn = None
     n_train: Annotated[
         Annotated[int, Field(ge=2), WHOLE] | None,
         Setting("N", "Training images.", "all but those that validate and test"),

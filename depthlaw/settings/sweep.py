@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import AfterValidator, Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from depthlaw.settings.declare import BOOLEAN, Options, Setting
+from depthlaw.settings.reading import Reading
 from depthlaw.settings.values import MAX_LIST, REAL, WHOLE, WHOLE_SET, Count, Jobs, Rate, Seed, Share, Text
 
 MAX_GRID = 64
@@ -31,7 +32,6 @@ Data = Annotated[
         axis=True,
     ),
 ]
-LabelColumn = Annotated[Text | None, Setting("COLUMN", "The column or array that holds the labels, or first or last.")]
 Out = Annotated[Path | None, Setting("DIR", "The folder for the results.", "named after what flags changed")]
 
 
@@ -241,14 +241,20 @@ class ExactPlacement(Placement):
     ] = "auto"
 
 
-class _DataChoice(Options):
+class _Source(Options):
     data: Data = "fashion-mnist"
-    label_column: LabelColumn = None
+
+
+class DataChoice(Reading, _Source):
+    """Some data, and how to read it."""
+
+
+class _Sizes(Options):
     n_train: Annotated[Count | None, Setting("N", "Training images.", "20000", axis=True)] = None
     n_test: Annotated[Count | None, Setting("N", "Held-out images.", "10000", axis=True)] = None
 
 
-class SweepConfig(Placement, Recipe, _DataChoice, RunRange):
+class SweepConfig(Placement, Recipe, _Sizes, DataChoice, RunRange):
     """One study's worth of a sweep. Each field is both a YAML key and a flag."""
 
     tune: Annotated[

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from depthlaw.errors import DepthlawError
 from depthlaw.settings.declare import as_text
-from depthlaw.settings.sweep import RunKey, RunRange
+from depthlaw.settings.sweep import Goal, RunKey, RunRange
 from depthlaw.store.records import Record, read_record
 from depthlaw.store.study import EXPERIMENT, MANIFEST, Study, open_study, stored_settings
 from depthlaw.support.files import write_atomically
@@ -61,6 +61,8 @@ class ExperimentManifest(Record):
     """Whether `find` made it, and chose its runs one by one."""
     named_grids: tuple[int, ...] = ()
     """The `--grids` of the last `find`, if it was given any."""
+    goal: Goal | None = None
+    """The budget and the margin of the last `find`, which reports and exports keep to unless they are given others."""
     shared: dict[str, Value]
     """The other settings, where they are not neutral. An experiment is extended only with the same."""
     planned: RunRange | None = None

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from depthlaw.data.dataset import Dataset
 from depthlaw.errors import DepthlawError
 
-NEWEST_FORMAT = 2
+NEWEST_FORMAT = 3
 """Each file has the earliest format that can hold it, so that an older depthlaw refuses only what it would misread."""
 
 

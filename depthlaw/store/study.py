@@ -16,6 +16,7 @@ from pydantic import AwareDatetime, ConfigDict, Field, PrivateAttr, model_valida
 from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode
 from depthlaw.model.stack import Counts, Stack
+from depthlaw.settings.reading import Reading
 from depthlaw.settings.sweep import RunKey, RunRange, Settings
 from depthlaw.store.records import DamagedFileError, DataInfo, Record, read_record
 from depthlaw.support.files import write_atomically
@@ -64,13 +65,12 @@ class Manifest(Record):
         return self.settings.n_train + self.settings.n_test + official
 
 
-class Source(Record):
+class Source(Record, Reading):
     """Where a user's data, model and borrowed values were. It is no part of a study's identity, and git ignores it."""
 
     model_config = ConfigDict(extra="forbid")
 
     data: str | None = None
-    label_column: str | None = None
     model: str | None = None
     """Shown in advice, and never imported from here."""
     tuned_from: str | None = None
@@ -209,7 +209,7 @@ class Study:
 
     def remember(self, source: Source) -> None:
         if (stored := self.source()) != source and (stored or not (self.folder / SOURCE).exists()):
-            write_atomically(self.folder / SOURCE, json.dumps(source.model_dump(), indent=2) + "\n")
+            write_atomically(self.folder / SOURCE, json.dumps(source.changed(), indent=2) + "\n")
 
     def add(self, run: Run) -> None:
         path = run_path(self.folder, run.key)

@@ -15,6 +15,7 @@ from depthlaw.data.formats.photos import is_photo
 from depthlaw.data.names import set_name
 from depthlaw.data.pieces import Ledger, Piece, UnusableError
 from depthlaw.errors import DepthlawError
+from depthlaw.settings.reading import Reading
 from depthlaw.support.terminal import some_of
 
 SAVE = 'then save it with np.savez("data.npz", x=images, y=labels)'
@@ -55,8 +56,9 @@ def _foreign(files: Sequence[File]) -> str:
     return ""
 
 
-def read_path(path: Path, label_column: str | None, ledger: Ledger, stack: ExitStack) -> list[Piece]:
+def read_path(path: Path, reading: Reading, ledger: Ledger, stack: ExitStack) -> list[Piece]:
     """Photos in the pieces can be opened until `stack` closes."""
+    label_column = reading.label_column
     if path.is_dir():
         return _read_files(path, list_folder(path), label_column, ledger, stack)
     file = File.at(path)
@@ -93,7 +95,7 @@ def _read_files(
 
     refusals = []
     for kind in sorted(kinds, key=lambda kind: (kind != "IDX", -sum(file.size for file in kinds[kind]))):
-        attempt = Ledger(ledger.keeps_unlabelled)
+        attempt = Ledger(ledger.model_classes)
         try:
             if kind == "images":
                 pieces = [label_photos(source, list(filter(is_photo, files)), tables, label_column, attempt)]

@@ -1,0 +1,40 @@
+"""The settings that say how to read a user's files, where those can be read in several ways."""
+
+from typing import Annotated
+
+from depthlaw.settings.declare import Options, Setting
+from depthlaw.settings.values import Text
+
+BY_FOLDERS, BY_NAMES = "folders", "names"
+"""The values of `labels` that are not files."""
+
+
+class Reading(Options):
+    """Which files are the images, and where their labels and groups are. Most data needs none of these."""
+
+    images: Annotated[
+        Text | None,
+        Setting("GLOB", "Read only the files whose path within the data matches, or after a ! does not."),
+    ] = None
+    labels: Annotated[
+        Text | None,
+        Setting(
+            "FILE|folders|names", "Take photos' labels from this table, their folders or the start of their names."
+        ),
+    ] = None
+    label_column: Annotated[
+        Text | None, Setting("COLUMN", "The column or array that holds the labels, or first or last.")
+    ] = None
+    group_column: Annotated[
+        Text | None,
+        Setting(
+            "COLUMN", "Images that share a value of this column, such as a patient, stay on one side of the split."
+        ),
+    ] = None
+
+    def reading(self) -> "Reading":
+        """These settings alone, from a config that has others too."""
+        return Reading(**{key: getattr(self, key) for key in Reading.model_fields})
+
+
+AS_FOUND = Reading()
