@@ -14,6 +14,7 @@ from depthlaw.analysis.law import Law, Word, exponent_range, fit_law, moves, ver
 from depthlaw.analysis.noise import Arm, Curve, curves
 from depthlaw.analysis.peaks import Estimate, find_enough, find_peak
 from depthlaw.analysis.rules import Judgement, judge_rules
+from depthlaw.model.stack import Sight
 from depthlaw.settings.sweep import Goal
 
 Reason = Literal["no result", "one grid", "few depths", "one seed", "ties", "mixed", "edge", "noise"]
@@ -21,6 +22,8 @@ FEWEST_SPARE_POINTS = 2
 """Scatter shows the noise only if there are this many more runs than the grids' parabolas have coefficients."""
 CLEAR_FALL = 0.005
 """A fall in training accuracy is worth a caution when it is this much more than three standard errors."""
+STACK_SIGHT = Sight()
+"""What the original stack of 3x3 convolutions sees."""
 
 
 @dataclass(frozen=True)
@@ -58,13 +61,13 @@ class Findings:
     """95%, by grid and depth, for arms with two seeds or more."""
     underfit: dict[float, Underfit]
     goal: Goal
-    radius: int | None
+    sight: Sight | None
 
 
-def analyse(arms: Sequence[Arm], images: int, goal: Goal | None = None, radius: int | None = 1) -> Findings:
+def analyse(arms: Sequence[Arm], images: int, goal: Goal | None = None, sight: Sight | None = STACK_SIGHT) -> Findings:
     """`images` is the size of the held-out set, or 0 for a table of any scores, where single runs can give a verdict.
 
-    `radius` is how much further each layer sees, or None where sizes are not the sides of images.
+    `sight` is how far the models see, or None where sizes are not the sides of images.
     """
     goal, found = goal or Goal(), {curve.grid: curve for curve in curves(arms, images)}
     fits = {fit.curve.grid: fit for fit in fit_curves(list(found.values()))}
@@ -85,7 +88,7 @@ def analyse(arms: Sequence[Arm], images: int, goal: Goal | None = None, radius: 
         enough=enough,
         law=law,
         enough_law=fit_law({grid: enough[grid] for grid in sure}),
-        rules=judge_rules(judging, list(found), word, radius),
+        rules=judge_rules(judging, list(found), word, sight),
         best_sets=sets,
         set_exponents=exponent_range({grid: each.open_range() for grid, each in sets.items()}),
         currencies={
@@ -101,7 +104,7 @@ def analyse(arms: Sequence[Arm], images: int, goal: Goal | None = None, radius: 
         },
         underfit={grid: fall for grid in found if (fall := _underfit([arm for arm in arms if arm.grid == grid]))},
         goal=goal,
-        radius=radius,
+        sight=sight,
     )
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 from depthlaw.analysis.law import Word
 from depthlaw.analysis.peaks import TAIL, Estimate
+from depthlaw.model.stack import Sight
 
 
 @dataclass(frozen=True)
@@ -19,19 +20,14 @@ class Judgement:
     """Where the runs could not have rejected it."""
 
 
-def reach_depth(grid: float, radius: int = 1) -> int:
-    """The depth at which one position sees the whole image, if each layer sees `radius` further."""
-    return math.ceil((grid - 1) / (2 * radius))
-
-
 def log_depth(grid: float) -> int:
     return math.ceil(math.log2(grid))
 
 
 def judge_rules(
-    peaks: Mapping[float, Estimate], grids: list[float], verdict: Word, radius: int | None
+    peaks: Mapping[float, Estimate], grids: list[float], verdict: Word, sight: Sight | None
 ) -> list[Judgement]:
-    """`peaks` has those of `grids` that can judge. With no `radius`, sizes are not the sides of images."""
+    """`peaks` has those of `grids` that can judge. With no `sight`, sizes are not the sides of images."""
     # The intervals are widened to hold at all the grids together, and a rule's whole depth stands for its surroundings.
     bounds = {grid: peak.bounds(TAIL / len(peaks)) for grid, peak in peaks.items()}
     bounds = {grid: (low - 0.5, high + 0.5) for grid, (low, high) in bounds.items()}
@@ -48,7 +44,7 @@ def judge_rules(
     if len(peaks) > 1:
         apart = max(low for low, _ in bounds.values()) > min(high for _, high in bounds.values())
         constant = Judgement("constant", "rejected" if apart or verdict in ("grows", "shrinks") else "not rejected")
-    if radius is None:
+    if sight is None:
         return [constant]
     # Reach asks for at least its depth, so a best depth beyond it does not count against it.
-    return [constant, judge("reach", lambda n: reach_depth(n, radius), True), judge("logarithmic", log_depth, False)]
+    return [constant, judge("reach", sight.reach_depth, True), judge("logarithmic", log_depth, False)]

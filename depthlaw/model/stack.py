@@ -1,5 +1,6 @@
 """The model that every engine trains: its shape and its costs."""
 
+import math
 from bisect import bisect_right
 from dataclasses import dataclass, replace
 
@@ -17,6 +18,23 @@ class Counts:
     values: int
     macs: int
     features: int
+
+
+@dataclass(frozen=True)
+class Sight:
+    """How the square of the image that one output position sees grows with depth."""
+
+    radius: int = 1
+    """How much further each layer or block sees on every side."""
+    stem: int = 1
+    """The side that a position sees before the first layer or block that counts as depth."""
+
+    def side(self, depth: int) -> int:
+        return self.stem + 2 * self.radius * depth
+
+    def reach_depth(self, grid: float) -> int:
+        """The least depth at which one position sees the whole image. The radius must not be zero."""
+        return max(1, math.ceil((grid - self.stem) / (2 * self.radius)))
 
 
 @dataclass(frozen=True)
@@ -96,8 +114,13 @@ class Stack:
         return self.dilation * (self.kernel // 2) if self.model == "stack" else 2 * (self.model in ("resnet", "plain"))
 
     @property
+    def sight(self) -> Sight | None:
+        """A ResNet has a 3x3 stem before its blocks. What a user's model sees is not known."""
+        if self.model == "stack":
+            return Sight(self.radius)
+        return Sight(self.radius, stem=3) if self.radius else None
+
+    @property
     def reach(self) -> int | None:
-        """The side of the square that one output position sees. A ResNet's first layer comes before its blocks."""
-        if self.model != "stack":
-            return min(self.grid, 2 * self.depth * self.radius + 3) if self.radius else None
-        return min(self.grid, 2 * self.depth * self.radius + 1)
+        """The side of the square that one output position sees."""
+        return min(self.grid, self.sight.side(self.depth)) if self.sight else None

@@ -9,7 +9,6 @@ from depthlaw.analysis.best_sets import ALPHA
 from depthlaw.analysis.law import Law
 from depthlaw.analysis.noise import Arm
 from depthlaw.analysis.peaks import Estimate
-from depthlaw.analysis.rules import reach_depth
 from depthlaw.report import sentences
 from depthlaw.report.advice import advise
 from depthlaw.report.cautions import cautions
@@ -131,7 +130,7 @@ def _grid(report: Report, grid: float) -> dict[str, Any]:
         "top_accuracy": best.top,
         "at_edge": best.at_edge,
         "underfit": grid in findings.underfit,
-        "reach": findings.radius and reach_depth(grid, findings.radius),
+        "reach": findings.sight and findings.sight.reach_depth(grid),
     }
     if each := findings.currencies.get(grid):
         within = each.within_budget

@@ -10,7 +10,7 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 
 from depthlaw.analysis.law import CENTRE
-from depthlaw.analysis.rules import log_depth, reach_depth
+from depthlaw.analysis.rules import log_depth
 from depthlaw.report.plotting import BLUE, GREEN, GREY, VERMILION, key_below, series, shades
 from depthlaw.report.scale import cost as short
 from depthlaw.report.sentences import exponents
@@ -103,8 +103,8 @@ def _over_size(report: Report, axes: Axes, title: str) -> None:
 def law(report: Report, axes: Axes) -> None:
     findings = report.findings
     grids = np.array(list(findings.peaks), float)
-    if findings.radius:
-        axes.plot(grids, [reach_depth(n, findings.radius) for n in grids], "--_", color=VERMILION, label="reach")
+    if findings.sight:
+        axes.plot(grids, list(map(findings.sight.reach_depth, grids)), "--_", color=VERMILION, label="reach")
         axes.plot(grids, list(map(log_depth, grids)), ":_", color=GREEN, label="log2 n")
     if (found := findings.law) and found.fits and found.factor and found.exponent is not None:
         axes.plot(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from depthlaw.analysis.findings import analyse
+from depthlaw.analysis.findings import STACK_SIGHT, analyse
 from depthlaw.analysis.noise import Arm
 from depthlaw.data.formats.columns import column_key
 from depthlaw.data.formats.csv_cells import read_cells
@@ -100,7 +100,7 @@ def read_run_table(path: File, name: str, config: ReportConfig) -> list[Report]:
             mean, sd = (float(np.mean(sorted(found))), float(np.std(sorted(found)))) if found else (None, None)
             lost = len(members) - len(found)
             arms.append(Arm(grid, layers, len(found), mean, sd, diverged=lost, accuracies=tuple(found), **costs))
-        findings = analyse(arms, 0, config, None if scale.size_name else 1)
+        findings = analyse(arms, 0, config, None if scale.size_name else STACK_SIGHT)
         reports.append(Report(title, Path(path.path), arms, 0, findings, None, tuple(assumptions), scale))
     return reports
 

@@ -81,7 +81,7 @@ def of_series(series: Series, name: str | None = None, goal: Goal | None = None)
     name = name or series.folder.resolve().name
     if series.variant and series.variant.values:
         name = f"{name}: {series.variant.label()}"
-    return Report(name, series.folder, arms, images, analyse(arms, images, goal, series.radius()), series)
+    return Report(name, series.folder, arms, images, analyse(arms, images, goal, series.sight()), series)
 
 
 def of_study(study: Study, name: str | None = None, goal: Goal | None = None) -> Report:

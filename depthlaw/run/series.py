@@ -8,6 +8,7 @@ import numpy as np
 
 from depthlaw.analysis.noise import Arm
 from depthlaw.compute.training import RunGroup
+from depthlaw.model.stack import Sight
 from depthlaw.settings.sweep import RunKey, Settings
 from depthlaw.store.experiment import Choice, Experiment, Variant
 from depthlaw.store.study import Manifest, Run, Study
@@ -58,9 +59,10 @@ class Series:
         settings = self.settings
         return settings.data, settings.split, settings.held_out_from or settings.n_train, settings.n_test
 
-    def radius(self) -> int | None:
-        """How much further each layer or block sees, if that is known and the same at every depth."""
-        return None if self.tuned in ("kernel", "dilation") else self.manifest.stack(2, 1).radius or None
+    def sight(self) -> Sight | None:
+        """How far the models see, if that is known, grows with depth and follows one rule at every depth."""
+        sight = self.manifest.stack(2, 1).sight
+        return sight if sight and sight.radius and self.tuned not in ("kernel", "dilation") else None
 
     def arms(self) -> list[Arm]:
         return [_arm(study.manifest, self.runs[arm]) for arm, study in self.homes.items()]
