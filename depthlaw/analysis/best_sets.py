@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from depthlaw.analysis.noise import Curve
+from depthlaw.analysis.noise import Curve, at_least
 
 ALPHA = 0.05
 
@@ -18,6 +18,13 @@ class BestSet:
     """The highest mean: several only in an exact tie."""
     best_set: tuple[float, ...]
     """Those that no other depth beats by more than noise."""
+    untested: tuple[float, ...] = ()
+    """Those of the best set that nothing could have ruled out, since a comparison needs two seeds on each side."""
+
+    @property
+    def survivors(self) -> tuple[float, ...]:
+        """The depths that were tested and not ruled out."""
+        return tuple(depth for depth in self.best_set if depth not in self.untested)
 
     @property
     def lowest(self) -> float:
@@ -52,6 +59,8 @@ def find_best_set(curve: Curve, alpha: float = ALPHA) -> BestSet:
     """The best set holds the truly best depth with chance at least `1 - alpha`."""
     bounds = curve.gap_bounds(alpha / max(1, len(curve.depths) - 1))
     behind = curve.means - curve.means[:, None]
+    repeated = curve.seeds > 1
+    tested = repeated & (repeated.sum() > 1 or len(repeated) == 1)
 
     def depths(kept: np.ndarray) -> tuple[float, ...]:
         return tuple(curve.depths[kept].tolist())
@@ -59,8 +68,9 @@ def find_best_set(curve: Curve, alpha: float = ALPHA) -> BestSet:
     return BestSet(
         grid=curve.grid,
         depths=tuple(curve.depths.tolist()),
-        top=depths(curve.means >= curve.means.max() - 1e-12),
+        top=depths(at_least(curve.means, curve.means.max())),
         best_set=depths((behind <= bounds).all(axis=1)),
+        untested=depths(~tested),
     )
 
 

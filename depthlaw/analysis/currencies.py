@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from depthlaw.analysis.best_sets import BestSet, find_best_set
-from depthlaw.analysis.noise import Arm, Curve
+from depthlaw.analysis.noise import Arm, Curve, at_least
 from depthlaw.settings.sweep import Budget, Goal
 
 
@@ -63,6 +63,6 @@ def price(arms: Sequence[Arm], curve: Curve, peak: BestSet, budget: Budget, alph
 def recommend(arms: Sequence[Arm], goal: Goal) -> Arm | None:
     """The cheapest arm within the margin of the best that the budget allows: by multiplies, values, size and depth."""
     means = {arm: arm.mean for arm in arms if arm.mean is not None and goal.allows(arm.values, arm.macs)}
-    enough = max(means.values(), default=0) - goal.margin - 1e-12
-    near = (arm for arm, mean in means.items() if mean >= enough)
+    enough = max(means.values(), default=0) - goal.margin
+    near = (arm for arm, mean in means.items() if at_least(mean, enough))
     return min(near, key=lambda arm: (arm.macs or 0, arm.values or 0, arm.grid, arm.depth), default=None)

@@ -28,8 +28,8 @@ class Law:
     """Either may be infinite."""
     fits: bool
     """Whether some power law passes through every grid's interval."""
-    factor: float | None = None
-    """The law's `a`."""
+    log_factor: float | None = None
+    """The logarithm of the law's `a`, which itself overflows where the sizes are far from `CENTRE`."""
 
 
 def exponent_range(intervals: Mapping[float, tuple[float, float]]) -> tuple[float, float] | None:
@@ -92,7 +92,7 @@ def fit_law(estimates: Mapping[float, Estimate]) -> Law | None:
     fits = exponent_range({grid: estimates[grid].bounds() for grid in grids}) is not None
     if known.mean() < 0.5:
         return Law(None, float(low), float(high), fits)
-    return Law(float(np.median(slopes)), float(low), float(high), fits, math.exp(np.median(intercepts)))
+    return Law(float(np.median(slopes)), float(low), float(high), fits, float(np.median(intercepts)))
 
 
 def moves(estimates: Mapping[float, Estimate]) -> dict[tuple[float, float], bool]:

@@ -18,6 +18,11 @@ UNSEEN_IMAGES = 2
 """Variances over images count this many more that went the other way, so that a few that agree prove nothing."""
 
 
+def at_least(scores: np.ndarray | float, floor: float) -> np.ndarray:
+    """Whether scores reach a floor, or miss it only by the rounding of their sums."""
+    return np.greater_equal(scores, floor - 1e-12 * abs(floor))
+
+
 @dataclass(frozen=True, eq=False)
 class Arm:
     """The runs of one grid and depth."""

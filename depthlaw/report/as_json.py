@@ -5,7 +5,7 @@ import math
 from dataclasses import asdict
 from typing import Any
 
-from depthlaw.analysis.best_sets import ALPHA
+from depthlaw.analysis.best_sets import ALPHA, BestSet
 from depthlaw.analysis.law import Law
 from depthlaw.analysis.noise import Arm
 from depthlaw.analysis.peaks import Estimate
@@ -120,14 +120,18 @@ def _arm(report: Report, arm: Arm) -> dict[str, Any]:
     return facts
 
 
+def _best_set(best: BestSet) -> dict[str, Any]:
+    untested = {"untested": best.untested} if best.untested else {}
+    return {"best_set": best.best_set, **untested, "top_accuracy": best.top}
+
+
 def _grid(report: Report, grid: float) -> dict[str, Any]:
     findings = report.findings
     best = findings.best_sets[grid]
     facts: dict[str, Any] = {
         "peak": _estimate(findings.peaks.get(grid)),
         "enough": _estimate(findings.enough.get(grid)),
-        "best_set": best.best_set,
-        "top_accuracy": best.top,
+        **_best_set(best),
         "at_edge": best.at_edge,
         "underfit": grid in findings.underfit,
         "reach": findings.sight and findings.sight.reach_depth(grid),
@@ -141,6 +145,6 @@ def _grid(report: Report, grid: float) -> dict[str, Any]:
             "currencies": each.agreement,
             "values_front": each.values_front,
             "macs_front": each.macs_front,
-            "within_budget": within and {"best_set": within.best_set, "top_accuracy": within.top},
+            "within_budget": within and _best_set(within),
         }
     return facts

@@ -12,9 +12,9 @@ from depthlaw.support.outputs import FIGURE, check_replaceable, write_output
 CAPTIONS = {
     "main": "Left, the means with the fitted curve and its 95% band; a bar marks the interval of each peak. Right, the "
     "peaks with the law and the rules. An arrow means that a peak may lie outside the depths tried.",
-    "accuracy": "Each grid by itself, with its seeds. Filled points are not ruled out. Differences are surer than the "
-    "bars suggest where all runs share their held-out images.",
-    "best-sets": "The depths tried that are not ruled out, by grid.",
+    "accuracy": "Each grid by itself, with its seeds. Filled points are not ruled out, and squares are untested. "
+    "Differences are surer than the bars suggest where all runs share their held-out images.",
+    "best-sets": "The depths tried, by grid, and whether each is ruled out or untested.",
     "pareto": "Accuracy against cost. Lines join the depths that beat every cheaper one, and numbers are depths.",
     "loss": "Training loss by epoch, as the mean over seeds.",
     "comparison": "The variants' means and fitted curves at each grid.",

@@ -17,6 +17,8 @@ from depthlaw.report.sentences import exponents
 from depthlaw.report.subject import Report, ReportSet
 
 MOST_TICKS = 10
+SURVIVOR: dict[str, Any] = {"marker": "o", "color": BLUE}
+UNTESTED: dict[str, Any] = {"marker": "s", "color": GREY, "markerfacecolor": "white"}
 
 
 def _log_ticks(axis: Axis, values: Iterable[float]) -> None:
@@ -75,8 +77,10 @@ def one_grid(report: Report, grid: float, axes: Axes) -> None:
     bars = np.array([findings.intervals.get((grid, arm.depth), (np.nan, np.nan)) for arm in arms])
     axes.vlines(curve.depths, *(sign * bars.T), color=BLUE, linewidth=0.8)
     _curve(report, grid, axes, "mean, 95%", {"color": BLUE, "marker": "o", "markerfacecolor": "white"})
-    best = np.isin(curve.depths, findings.best_sets[grid].best_set)
-    axes.plot(curve.depths[best], sign * curve.means[best], "o", color=BLUE, label="not ruled out")
+    best = findings.best_sets[grid]
+    for label, depths, style in (("not ruled out", best.survivors, SURVIVOR), ("untested", best.untested, UNTESTED)):
+        if (marked := np.isin(curve.depths, depths)).any():
+            axes.plot(curve.depths[marked], sign * curve.means[marked], linestyle="none", label=label, **style)
     _over_depth(report, axes, report.scale.size(grid), curve.depths.tolist())
     if grid in findings.fits:
         _fit_key(axes)
@@ -106,10 +110,9 @@ def law(report: Report, axes: Axes) -> None:
     if findings.sight:
         axes.plot(grids, list(map(findings.sight.reach_depth, grids)), "--_", color=VERMILION, label="reach")
         axes.plot(grids, list(map(log_depth, grids)), ":_", color=GREEN, label="log2 n")
-    if (found := findings.law) and found.fits and found.factor and found.exponent is not None:
-        axes.plot(
-            grids, found.factor * (grids / CENTRE) ** found.exponent, color="black", label=f"b = {exponents(found)}"
-        )
+    if (found := findings.law) and found.fits and found.log_factor is not None and found.exponent is not None:
+        depths = np.exp(found.log_factor + found.exponent * np.log(grids / CENTRE))
+        axes.plot(grids, depths, color="black", label=f"b = {exponents(found)}")
     shift = max(2, grids[-1] / grids[0]) ** 0.03
     for estimates, label, places, face in (
         (findings.peaks, "best", grids, BLUE),
@@ -131,7 +134,8 @@ def best_sets(report: Report, axes: Axes) -> None:
     sets = report.findings.best_sets
     ring = {"marker": "o", "color": "black", "markerfacecolor": "none", "markersize": 9.5}
     marks: dict[str, tuple[list[tuple[float, float]], dict[str, Any]]] = {
-        "not ruled out": ([(n, d) for n, s in sets.items() for d in s.best_set], {"marker": "o", "color": BLUE}),
+        "not ruled out": ([(n, d) for n, s in sets.items() for d in s.survivors], SURVIVOR),
+        "untested": ([(n, d) for n, s in sets.items() for d in s.untested], UNTESTED),
         "ruled out": (
             [(n, d) for n, s in sets.items() for d in s.depths if s.excludes(d)],
             {"marker": "x", "color": GREY},
@@ -139,7 +143,8 @@ def best_sets(report: Report, axes: Axes) -> None:
         "best mean": ([(n, d) for n, s in sets.items() for d in s.top], ring),
     }
     for label, (points, style) in marks.items():
-        axes.plot(*np.array(points).reshape(-1, 2).T, linestyle="none", label=label, **style)
+        if points:
+            axes.plot(*np.array(points, float).T, linestyle="none", label=label, **style)
     _over_size(report, axes, "Depths that may be best")
     key_below(axes, 3)
 

@@ -3,8 +3,11 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from depthlaw.support.terminal import spans
+
+MOST_LISTED = 12
 
 
 def listed(words: Sequence[str], last: str = "and") -> str:
@@ -20,6 +23,16 @@ def depth_list(depths: Iterable[float], separator: str = ", ") -> str:
     return spans(map(int, each), separator) if all(d % 1 == 0 for d in each) else separator.join(map(exact, each))
 
 
+def depths_among(depths: Sequence[float], tried: Sequence[float]) -> str:
+    """Some of the depths tried, for a table's cell. A long list gives only the ends of each stretch of neighbours."""
+    if len(depths) <= MOST_LISTED:
+        return depth_list(depths, " ")
+    stretches = [list(each) for inside, each in groupby(tried, set(depths).__contains__) if inside]
+    return " ".join(
+        f"{exact(each[0])}-{exact(each[-1])}" if len(each) > 2 else depth_list(each, " ") for each in stretches
+    )
+
+
 def rough_depth(depth: float) -> str:
     return f"{depth:.0f}" if depth >= 9.95 else f"{depth:.1f}".removesuffix(".0") if depth >= 1 else f"{depth:.2g}"
 
@@ -33,6 +46,8 @@ def depth_range(low: float, high: float) -> tuple[str, str]:
 
 def cost(count: int) -> str:
     """Such as 55k or 1.0M."""
+    if count >= 1e12:
+        return f"{count:.3g}"
     for unit, mark in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if count >= 0.9995 * unit:
             return f"{count / unit:.{1 if count < 9.95 * unit else 0}f}{mark}"
@@ -64,10 +79,10 @@ class Scale:
         return self.spread(self.sign * score)
 
     def spread(self, amount: float) -> str:
-        return f"{amount:.4f}" if not amount or 1e-3 <= abs(amount) < 1e7 or not self.score_name else f"{amount:.3g}"
+        return f"{amount:.4f}" if not amount or 0.01 <= abs(amount) < 1e7 or not self.score_name else f"{amount:#.3g}"
 
     def score(self, score: float) -> str:
         return f"{self.score_name} {self.sign * score:.4g}" if self.score_name else f"{score:.1%}"
 
     def gap(self, amount: float) -> str:
-        return f"{amount:.2g}" if self.score_name else f"{100 * amount:.1f} points"
+        return exact(float(f"{amount:.2g}")) if self.score_name else f"{100 * amount:.1f} points"

@@ -65,7 +65,7 @@ def recommendation(report: Report) -> str | None:
     fit = findings.fits[arm.grid]
     curve = fit.draws.mean(axis=0)
     gain = report.scale.gap(curve.max() - np.interp(math.log(arm.depth), np.log(fit.depths), curve))
-    ending = "." if float(gain.split()[0]) == 0 else f", and gains {gain}."
+    ending = "." if gain == report.scale.gap(0) else f", and gains {gain}."
     if findings.peaks[arm.grid].edge and ending != ".":
         ending = f", and the depths tried gain {gain}."
     return f"{use(report, arm)} The best depth there is {estimate(findings.peaks[arm.grid])}{ending}"

@@ -6,15 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from depthlaw.analysis.best_sets import BestSet
 from depthlaw.analysis.noise import Arm
 from depthlaw.analysis.peaks import Estimate
-from depthlaw.report.scale import depth_list, exact, listed
+from depthlaw.report.scale import depth_list, depths_among, exact, listed
 from depthlaw.report.sentences import short_estimate
 from depthlaw.report.subject import Report, ReportSet
 from depthlaw.settings.declare import as_text
 from depthlaw.support.terminal import Table, counted
 
 BEST_MARK = "*"
+UNTESTED_MARK = "?"
+STANDINGS = ("not ruled out", "untested")
+UNTESTED_CAUSE = "comparing two depths needs two seeds of each"
 
 Column = Callable[[Arm], str | None]
 """Gives an arm's cell, or None if it has none."""
@@ -34,6 +38,11 @@ def _estimate(found: Estimate | None) -> str:
     return short_estimate(found) if found else "-"
 
 
+def _standings(best: BestSet) -> list[str]:
+    """The cells under `STANDINGS`, which say which depths may be the best."""
+    return [depths_among(depths, best.depths) for depths in (best.survivors, best.untested)]
+
+
 def main_table(report: Report) -> Section:
     findings, scale = report.findings, report.scale
     rows = [
@@ -41,18 +50,19 @@ def main_table(report: Report) -> Section:
             exact(grid) if scale.size_name else scale.size(grid),
             _estimate(findings.peaks.get(grid)),
             _estimate(findings.enough.get(grid)),
-            depth_list(each.best_set, " "),
+            *_standings(each),
             scale.cell(findings.curves[grid].means.max()),
         ]
         for grid, each in findings.best_sets.items()
     ]
-    headers = [scale.size_name or "grid", "best depth", "enough", "not ruled out", f"best {scale.measure()}"]
-    note = (
-        f"The best depth is the peak of a smooth curve through the depths, with its 95% interval. Enough is the "
-        f"shallowest depth within {scale.gap(findings.goal.margin)} of it. Not ruled out are the depths tried that no "
-        "other beats by more than noise."
-    )
-    return Section([Table("Best depth", headers, rows)] if rows else [], note)
+    headers = [scale.size_name or "grid", "best depth", "enough", *STANDINGS, f"best {scale.measure()}"]
+    notes = {
+        "best depth": "The best depth is the peak of a smooth curve through the depths, with its 95% interval.",
+        "enough": f"Enough is the shallowest depth within {scale.gap(findings.goal.margin)} of it.",
+        "not ruled out": "Not ruled out are the depths tried that no other beats by more than noise.",
+        "untested": f"Untested depths count towards the curve, but {UNTESTED_CAUSE}.",
+    }
+    return _explained([_filled("Best depth", headers, rows)] if rows else [], notes)
 
 
 def currency_tables(report: Report) -> Section:
@@ -80,12 +90,12 @@ def currency_tables(report: Report) -> Section:
         limits = ((goal.max_values, "values"), (goal.max_macs, "multiplies"))
         title = "Best depth within " + listed([f"{limit:,} {unit}" for limit, unit in limits if limit is not None])
         rows = [
-            [size(grid), depth_list(best.top, " "), depth_list(best.best_set, " ")]
+            [size(grid), depth_list(best.top, " "), *_standings(best)]
             if (best := each.within_budget)
-            else [size(grid), "none fits", "-"]
+            else [size(grid), "none fits", "-", ""]
             for grid, each in findings.currencies.items()
         ]
-        tables.append(Table(title, ["grid", "highest mean", "not ruled out"], rows))
+        tables.append(_filled(title, ["grid", "highest mean", *STANDINGS], rows))
     note = (
         "These go by mean accuracy: by itself, for each stored value, and for each multiply. A depth is worth its cost "
         "if it beats every depth with fewer multiplies."
@@ -95,6 +105,7 @@ def currency_tables(report: Report) -> Section:
 
 def _columns(report: Report) -> dict[str, Column]:
     scale, series = report.scale, report.series
+    widths = {grid: {arm.channels for arm in report.at(grid)} for grid in report.grids}
 
     def half_width(arm: Arm) -> str | None:
         ends = report.findings.intervals.get((arm.grid, arm.depth))
@@ -106,7 +117,7 @@ def _columns(report: Report) -> dict[str, Column]:
         return f"{np.mean(tests):.4f}" if tests else None
 
     columns: dict[str, Column] = {
-        "channels": lambda arm: str(arm.channels) if len({each.channels for each in report.at(arm.grid)}) > 1 else None,
+        "channels": lambda arm: str(arm.channels) if len(widths[arm.grid]) > 1 else None,
         "values": lambda arm: f"{arm.values:,}" if arm.values else None,
         "multiplies": lambda arm: f"{arm.macs:,}" if arm.macs else None,
         scale.measure(): lambda arm: "diverged" if arm.mean is None else scale.cell(arm.mean),
@@ -122,21 +133,27 @@ def _columns(report: Report) -> dict[str, Column]:
 
 
 def _table(title: str, rows: list[dict[str, str | None]]) -> Table:
-    """Without the columns in which no row has a cell."""
-    headers = [key for key in {key: None for row in rows for key in row} if any(row.get(key) for row in rows)]
-    return Table(title, headers, [[row.get(key) or "-" for key in headers] for row in rows])
+    headers = list({key: None for row in rows for key in row})
+    return _filled(title, headers, [[row.get(key) or "" for key in headers] for row in rows])
+
+
+def _filled(title: str, headers: list[str], rows: list[list[str]]) -> Table:
+    """A table without the columns in which no row has a cell, and with a dash for each other empty cell."""
+    kept = [at for at in range(len(headers)) if any(row[at] for row in rows)]
+    return Table(title, [headers[at] for at in kept], [[row[at] or "-" for at in kept] for row in rows])
 
 
 def _explained(tables: list[Table], notes: dict[str, str]) -> Section:
     headers = {header for table in tables for header in table.headers}
-    return Section(tables, " ".join(note for header, note in notes.items() if header in headers))
+    return Section(tables, " ".join(note for header, note in notes.items() if header in headers).strip())
 
 
 def arm_tables(report: Report) -> Section:
     columns, tables = _columns(report), []
     for grid in report.grids:
         arms, best = report.at(grid), report.findings.best_sets.get(grid)
-        marks = dict.fromkeys(best.best_set, f"{BEST_MARK} ") if best else {}
+        marks = dict.fromkeys(best.survivors, f"{BEST_MARK} ") if best else {}
+        marks |= dict.fromkeys(best.untested, f"{UNTESTED_MARK} ") if best else {}
         rows = [
             {"depth": marks.get(arm.depth, "") + exact(arm.depth)} | {key: cell(arm) for key, cell in columns.items()}
             for arm in arms
@@ -146,8 +163,11 @@ def arm_tables(report: Report) -> Section:
         )
         tables.append(_table(report.scale.size(grid) + width, rows))
     sources = "seeds and held-out images" if report.images else "seeds"
+    sets = report.findings.best_sets.values()
+    key = [f"{BEST_MARK} is not ruled out."] * any(each.survivors for each in sets)
+    key += [f"{UNTESTED_MARK} is untested: {UNTESTED_CAUSE}."] * any(each.untested for each in sets)
     notes = {
-        "depth": f"{BEST_MARK} is not ruled out.",
+        "depth": " ".join(key),
         "+/-": f"+/- is half the 95% interval, from {sources}; sd is between seeds.",
         "training": "Training is the accuracy on the training images.",
         "test": "Test is on the official test set, which chooses nothing.",
@@ -164,7 +184,8 @@ def comparison_tables(report_set: ReportSet) -> Section:
             row: dict[str, str | None] = {"variant": name, "depth": exact(arm.depth)}
             row |= {key: cell(arm) for key, cell in columns.items() if key not in ("values", "sd", "+/-", "channels")}
             if gap := found.get((arm.grid, arm.depth)):
-                row["difference"] = f"{report.scale.sign * gap.difference:+.4f}"
+                change = report.scale.sign * gap.difference
+                row["difference"] = "-+"[change >= 0] + report.scale.spread(abs(change))
                 row["+/-"] = report.scale.spread(gap.half_width) if math.isfinite(gap.half_width) else None
             rows.setdefault(arm.grid, []).append(row)
     unpaired = [

@@ -4,11 +4,14 @@ import csv
 import io
 import textwrap
 from collections.abc import Iterable, Sequence
-from itertools import groupby
+from itertools import groupby, zip_longest
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+NARROWEST_FOLD = 30
+"""A table's cell of up to this many characters is never folded."""
 
 
 class Table(NamedTuple):
@@ -56,17 +59,34 @@ def some_of(names: Sequence[str], most: int = 6) -> str:
 def say(console: "Console", text: str, style: str | None = None, indent: int = 0) -> None:
     """A paragraph, folded between words only. Lines after the first are indented."""
     width = min(console.width, 100)
-    lines = textwrap.wrap(
-        printable(text), width, subsequent_indent=" " * indent, break_long_words=False, break_on_hyphens=False
-    )
-    console.print("\n".join(lines), style=style)
+    console.print("\n".join(_folded(printable(text), width, indent)), style=style)
+
+
+def _folded(text: str, width: int, indent: int = 0) -> list[str]:
+    return textwrap.wrap(text, width, subsequent_indent=" " * indent, break_long_words=False, break_on_hyphens=False)
+
+
+def _widths(rows: Sequence[Sequence[str]]) -> list[int]:
+    return [max(map(len, column)) for column in zip(*rows, strict=True)]
+
+
+def _fitted(rows: list[list[str]], room: int) -> list[list[str]]:
+    """The rows with their long cells folded between words, onto further rows, as far as the room requires."""
+    widths = _widths(rows)
+    long = [width for width in widths if width > NARROWEST_FOLD]
+    spare = room - sum(widths) - 2 * (len(widths) - 1)
+    if spare >= 0 or not long:
+        return rows
+    most = max(NARROWEST_FOLD, (sum(long) + spare) // len(long))
+    cells = ([_folded(cell, most) if len(cell) > most else [cell] for cell in row] for row in rows)
+    return [list(line) for row in cells for line in zip_longest(*row, fillvalue="")]
 
 
 def show_table(console: "Console", table: Table) -> None:
     """Right-aligned columns, as wide as their cells need. Rich's own tables would cut cells to fit the terminal."""
-    rows = [[printable(cell) for cell in row] for row in (table.headers, *table.rows)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    header, *body = ("  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)) for row in rows)
+    rows = _fitted([[printable(cell) for cell in row] for row in (table.headers, *table.rows)], console.width)
+    widths = _widths(rows)
+    header, *body = ("  ".join(map(str.rjust, row, widths)).rstrip() for row in rows)
     console.print(printable(table.title), style="bold")
     console.print(header, style="dim")
     console.print("\n".join(body))
