@@ -126,7 +126,7 @@ def test_three_points_and_no_repeats_show_no_noise(tmp_path):
         ([["grid", "depth", "acc"], *RUNS, [7, 0, 0.5]], {}, "line 53: depth is 0, not a positive number"),
         ([["grid", "depth", "acc"], [7, 1, "high"]], {}, "line 2: acc is high"),
         ([["grid", "depth", "acc"]], {}, "no finished run"),
-        ([["grid", "depth", "val_loss"], *RUNS], {"score": "val_loss"}, "Give --lowest"),
+        ([["grid", "depth", "value"], *RUNS], {"score": "value"}, "Give --lowest"),
         ([["grid", "depth", "acc"], *RUNS], {"max_macs": 5}, "a budget needs a column"),
     ],
 )

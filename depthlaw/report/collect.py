@@ -45,7 +45,9 @@ def _collect_one(path: Path, name: str, config: ReportConfig) -> ReportSet:
         reports = read_run_table(File.at(path), name, config)
         return ReportSet(reports, len(reports) > 1)
     if config.for_a_table():
-        raise DepthlawError(f"--size, --depth, --score and --lowest are for a CSV of runs, and {path} is not one.")
+        raise DepthlawError(
+            f"--size, --depth, --score, --lowest, --where and --ignore are for a CSV of runs, and {path} is not one."
+        )
     if path.is_file():
         beside = any(path.with_name(each).exists() for each in (MANIFEST, EXPERIMENT))
         if path.name not in (SUMMARY, MANIFEST, EXPERIMENT) or not beside:

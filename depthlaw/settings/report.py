@@ -1,16 +1,57 @@
 """The settings of `depthlaw report`."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
-from depthlaw.settings.declare import BOOLEAN, Setting
+from pydantic import BeforeValidator
+
+from depthlaw.settings.declare import BOOLEAN, Setting, as_text
 from depthlaw.settings.sweep import Goal
+from depthlaw.settings.values import is_list
+
+
+def _texts(value: Any) -> tuple[str, ...]:
+    """Accepts one value or several."""
+    return tuple(map(as_text, value if is_list(value) else [] if value is None else [value]))
+
+
+def _conditions(value: Any) -> tuple[str, ...]:
+    """Accepts "lr=0.1", a list of such, or a mapping from each column to its value or values."""
+    if isinstance(value, Mapping):
+        value = [f"{name}={text}" for name, each in value.items() for text in _texts(each) or [""]]
+    if not all(text.find("=") > 0 for text in _texts(value)):
+        raise ValueError("must be COLUMN=VALUE, such as dataset=cifar10")
+    return _texts(value)
 
 
 class ReportConfig(Goal):
     size: Annotated[str, Setting("COLUMN", "In a CSV of runs, the column that has the size.")] = "grid"
     depth: Annotated[str, Setting("COLUMN", "The column that has the depth.")] = "depth"
     score: Annotated[str, Setting("COLUMN", "The column that has the score.")] = "acc"
-    lowest: Annotated[bool, Setting(BOOLEAN, "The lowest score is the best, as with a loss.")] = False
+    lowest: Annotated[
+        bool | None, Setting(BOOLEAN, "The lowest score is the best, as with a loss.", "what the score's name says")
+    ] = None
+    where: Annotated[
+        tuple[str, ...],
+        BeforeValidator(_conditions),
+        Setting("COLUMN=VALUE...", "Use only the rows that have this value. Repeat the flag for more conditions."),
+    ] = ()
+    ignore: Annotated[
+        tuple[str, ...],
+        BeforeValidator(_texts),
+        Setting("COLUMN...", "Count rows that differ in this column as seeds. Repeat the flag for more columns."),
+    ] = ()
+
+    @classmethod
+    def default_text(cls, name: str) -> str:
+        return super().default_text(name) + ", or what suits a table's scores" * (name == "margin")
 
     def for_a_table(self) -> bool:
-        return not self.changed().keys().isdisjoint({"size", "depth", "score", "lowest"})
+        return bool(self.lowest) or not self.changed().keys().isdisjoint({"size", "depth", "score", "where", "ignore"})
+
+    def conditions(self) -> dict[str, list[str]]:
+        """The values that `where` allows, by column."""
+        found: dict[str, list[str]] = {}
+        for name, _, value in (text.partition("=") for text in self.where):
+            found.setdefault(name.strip(), []).append(value.strip())
+        return found

@@ -1,7 +1,10 @@
 """The table in a CSV file as cells of text, without what spreadsheets and people put around it."""
 
+import csv
 import io
 from functools import partial
+from itertools import islice
+from statistics import mode
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +17,8 @@ from depthlaw.errors import DepthlawError
 SUFFIXES = (".csv", ".tsv", ".txt")
 HEAD_BYTES = 1 << 20
 HEAD_LINES = 50
+SEPARATORS = ";\t|,"
+"""In a tie the comma loses, since a decimal comma needs another separator."""
 
 
 class Cells(NamedTuple):
@@ -34,6 +39,10 @@ def is_number(cell: str) -> bool:
 
 
 def read_cells(file: File) -> Cells:
+    return read_cells_and_separator(file)[0]
+
+
+def read_cells_and_separator(file: File) -> tuple[Cells, str]:
     import charset_normalizer
     import pandas as pd
 
@@ -58,20 +67,30 @@ def read_cells(file: File) -> Cells:
     if not counts.any():
         raise UnusableError(f"{file} has no rows. Check the file.")
     # Titles and notes have few cells, and stand before the table, after it, or behind a #.
-    full = np.flatnonzero(counts >= min(3, np.median(counts[counts > 0])))
+    least = min(3, np.median(counts[counts > 0]))
+    full = np.flatnonzero(counts + ((counts > 1) & ~filled[:, 0]) >= least)  # pandas gives its index no title
     comments = [at for at in np.flatnonzero(counts < counts.max()) if rows[at, 0].startswith("#")]
     body = np.setdiff1d(np.flatnonzero(counts[full[0] : full[-1] + 1]) + full[0], comments)
     notes = np.setdiff1d(np.flatnonzero(counts), body) + 1
-    return Cells(rows[np.ix_(body, np.flatnonzero(filled[body].any(axis=0)))], body + 1, notes.tolist())
+    return Cells(rows[np.ix_(body, np.flatnonzero(filled[body].any(axis=0)))], body + 1, notes.tolist()), separator
+
+
+def _fit(head: str, separator: str) -> float:
+    """How well a separator splits the first lines: into rows of one width, and into numbers. 0 if it splits few."""
+    records = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=True)
+    rows = sorted(islice(filter(any, records), HEAD_LINES), key=lambda row: sum(map(len, row)) + len(row))
+    widths = [len(row) for row in rows[len(rows) // 2 :]]  # the shorter lines may be titles
+    if 2 * sum(width > 1 for width in widths) <= len(widths):
+        return 0
+    usual = mode(width for width in widths if width > 1)
+    return sum((len(row) == usual) + sum(map(is_number, row)) / len(row) for row in rows)
 
 
 def _measure(file: File, text: io.TextIOWrapper) -> tuple[str, int]:
     """The separator and the most cells in a line. A file past a limit is refused here, a line at a time."""
-    lines = iter(partial(text.readline, MAX_CSV_LINE + 1), "")
-    head = sorted((line for _, line in zip(range(HEAD_LINES), lines, strict=False) if line.strip()), key=len)
-    # A decimal comma needs another separator, so any other that most lines have wins over the comma.
-    longer = head[len(head) // 2 :]
-    separator = next((mark for mark in ";\t|," if 2 * sum(mark in line for line in longer) > len(longer)), " ")
+    head = text.read(min(HEAD_BYTES, csv.field_size_limit()))
+    fits = {mark: _fit(head, mark) for mark in SEPARATORS}
+    separator = max(fits, key=fits.__getitem__) if any(fits.values()) else " "
     text.seek(0)
     size = width = 0
     for number, line in enumerate(iter(partial(text.readline, MAX_CSV_LINE + 1), ""), 1):
