@@ -151,6 +151,11 @@ def test_a_mark_that_nothing_explains_is_refused():
         report_on(scored("loss", lambda acc: f"{3 - acc:.3f}".replace(".", ",")), "\t", score="loss")
 
 
+def test_a_cost_that_is_missing_is_not_the_cheapest():
+    rows = [run | {"macs": f"{run['depth']}.5M" if run["width"] < 256 else ""} for run in RUNS]
+    assert described(rows)["recommendation"]["macs"] == 2_500_000
+
+
 def test_sizes_past_64_bits_in_every_output(cli, tmp_path):
     (tmp_path / "runs.csv").write_text(as_text([run | {"width": run["width"] * 10**17} for run in RUNS]))
     flags = ("report", "runs.csv", "--size", "width")

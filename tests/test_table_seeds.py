@@ -130,15 +130,15 @@ EXPORTS = {
     "ID:id epoch=9 trainer/global_step=900 train_loss_epoch:real train_loss_step:real best_epoch:count _runtime:real "
     "_timestamp:real grad_norm:real output_dir:id",
     "MLflow": "run_id:id experiment_id=1 status=FINISHED artifact_uri:id start_time:date end_time:date "
-    "metrics.kl:real metrics.lr:real metrics.stopped_epoch:count params.random_state:count params.model_dir:id "
+    "metrics.kl:real metrics.lr:real metrics.stopped_epoch:count params.random_state:large params.model_dir:id "
     "tags.mlflow.user:few tags.mlflow.runName:id tags.mlflow.source.git.commit:few Duration:count",
     "Optuna": "number:count datetime_start:date datetime_complete:date duration:date user_attrs_kl:real "
-    "system_attrs_grid_id:count params_seed:count state=COMPLETE",
+    "system_attrs_grid_id:count params_seed:large state=COMPLETE",
     "Ray Tune": "timestamp:real checkpoint_dir_name:few done=True training_iteration=10 trial_id:id date:date "
     "time_this_iter_s:real time_total_s:real pid:count hostname:few node_ip:few time_since_restore:real "
-    "iterations_since_restore=10 experiment_tag:id config/lr=0.1 config/seed:count logdir:id",
+    "iterations_since_restore=10 experiment_tag:id config/lr=0.1 config/seed:large logdir:id",
     "Lightning": "version:count epoch=9 step=900 train_loss:real val_f1:real lr-Adam=0.001",
-    "pandas": ":count fold:count gpu:few train_time_sec:count comment:note top5:real",
+    "pandas": ":count repeat:large gpu:few train_time_sec:count comment:note top5:real",
 }
 
 
@@ -152,6 +152,7 @@ def test_outcomes_and_bookkeeping_are_no_settings(export, dropped):
         "note": lambda: rng.choice(["", "", "rerun; slow, hot"]),
         "date": lambda: f"2025-03-0{rng.integers(1, 4)}",
         "count": lambda: rng.integers(5, 9),
+        "large": lambda: rng.integers(1 << 30),
         "real": rng.random,
     }
     fixed = dict(word.split("=") for word in EXPORTS[export].split() if "=" in word)

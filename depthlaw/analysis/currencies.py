@@ -65,4 +65,4 @@ def recommend(arms: Sequence[Arm], goal: Goal) -> Arm | None:
     means = {arm: arm.mean for arm in arms if arm.mean is not None and goal.allows(arm.values, arm.macs)}
     enough = max(means.values(), default=0) - goal.margin
     near = (arm for arm, mean in means.items() if at_least(mean, enough))
-    return min(near, key=lambda arm: (arm.macs or 0, arm.values or 0, arm.grid, arm.depth), default=None)
+    return min(near, key=lambda arm: (arm.macs or np.inf, arm.values or np.inf, arm.grid, arm.depth), default=None)

@@ -26,9 +26,9 @@ def _log_ticks(axis: Axis, values: Iterable[float]) -> None:
     each = sorted(set(values))
     kept = each[:1]
     for value in each:
-        kept += (
-            [value] if math.log(value / kept[-1]) > math.log(each[-1] / each[0]) / (7 if value >= 100 else 14) else []
-        )
+        room = 4 if value >= 1e12 else 7 if value >= 100 else 14  # for so many labels of this length
+        if math.log(value / kept[-1]) > math.log(each[-1] / each[0]) / room:
+            kept.append(value)
     axis.set_ticks(kept, [short(round(value)) if value >= 1e4 else f"{value:g}" for value in kept])
     axis.set_minor_locator(NullLocator())
 

@@ -53,7 +53,10 @@ ROLES: list[tuple[Role, str]] = [
             "hash sha source wandb mlflow memory mem throughput"
         ),
     ),
-    ("outcome", f"{LOWER}|{HIGHER}|" + _any_word("score value metric objective best stopped (grad|weight).norm")),
+    (
+        "outcome",
+        f"{LOWER}|{HIGHER}|" + _any_word("score value metric objective best stopped stop.epoch (grad|weight).norm"),
+    ),
 ]
 """The first pattern that a name matches gives its role."""
 
