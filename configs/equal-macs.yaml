@@ -1,5 +1,6 @@
 # Deep or wide, at one cost? The tuned study with the most channels that fit. Rates are from tuned.
 data: fashion-mnist
+split: pooled
 grids: [7, 14, 28]
 depths: [1, 2, 3, 5, 8, 12, 20]
 seeds: 0-3

@@ -1,5 +1,6 @@
 # Does the best depth move with n once the width is fixed? Reach predicts depths 3, 7 and 14.
 data: fashion-mnist
+split: pooled
 grids: [7, 14, 28]
 n_train: 20000
 n_test: 40000

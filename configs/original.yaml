@@ -1,5 +1,6 @@
 # The original script's study. These are also the defaults.
 data: fashion-mnist
+split: pooled
 grids: [7, 14, 28]
 depths: 1-5
 seeds: 0-1

@@ -1,5 +1,6 @@
 # Does reach matter once the head cannot see positions? The law study, with a pooled head.
 data: fashion-mnist
+split: pooled
 grids: [7, 14, 28]
 n_train: 20000
 n_test: 40000

@@ -1,5 +1,6 @@
 # Does depth 3 beat depth 5 at 14x14? The original channels, with training that shows a peak.
 data: fashion-mnist
+split: pooled
 grids: [7, 14, 28]
 n_train: 20000
 n_test: 40000

@@ -1,5 +1,6 @@
 # Is the peak only a failure to optimise? The law study, with shortcuts.
 data: fashion-mnist
+split: pooled
 grids: [7, 14, 28]
 n_train: 20000
 n_test: 40000

@@ -1,6 +1,7 @@
 # The tuned study on natural images. docs/data.md says how to get this lossy JPEG copy of CIFAR-10 (Krizhevsky, 2009).
 # The published results add --depths 1-3 5 8 --seeds 0-15.
 data: CIFAR-10-images
+split: pooled
 grids: [8, 16, 32]
 depths: [1, 2, 3, 5, 8, 12, 20]
 seeds: 0-7

@@ -1,5 +1,6 @@
 # Is the fall past the peak only a failure to train? The tuned study with shortcuts. Rates are from tuned.
 data: fashion-mnist
+split: pooled
 grids: [7, 14, 28]
 depths: [1, 2, 3, 5, 8, 12, 20]
 seeds: 0-3

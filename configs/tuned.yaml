@@ -1,5 +1,6 @@
 # Does the best depth move with n, once each depth has a rate that suits it?
 data: fashion-mnist
+split: pooled
 grids: [7, 14, 28]
 depths: [1, 2, 3, 5, 8, 12, 20]
 seeds: 0-15

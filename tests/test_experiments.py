@@ -21,9 +21,11 @@ from depthlaw.sweep import sweep
 from tests.formats import npz
 from tests.helpers import SMALL, TINY, hashes
 from tests.test_own_data import X, Y
+from tests.test_verify import edit
 
 LISTS = SMALL | {"lr": [1e-3, 4e-3], "channels": [4, 8]}
 TUNED = SMALL | {"lr": [0.01, 0.02, 0.04], "tune": "lr", "n_test": 400}
+CONTROL = SMALL | {"lr": None, "n_test": 400}
 
 
 def described(*folders):
@@ -124,6 +126,59 @@ def test_data_is_an_axis_and_its_variants_are_not_paired(cli, tmp_path):
     assert "16 runs gave" in cli("verify", "e", "--all", "--data", path).stdout
 
 
+@pytest.mark.parametrize("names", [("my set.npz", "my-set.npz"), ("x" * 130 + "a.npz", "x" * 130 + "b.npz")])
+@pytest.mark.parametrize("tuning", [{}, {"lr": [0.01, 0.02], "tune": "lr"}], ids=["plain", "tuned"])
+def test_datasets_with_like_names_each_get_their_own_study(tmp_path, names, tuning):
+    paths, flags = (
+        [tmp_path / name for name in names],
+        {"grids": [4], "depths": [1], "epochs": 1, "channels": 2} | tuning,
+    )
+    np.savez(paths[0], x=X, y=Y), np.savez(paths[1], x=X, y=Y[::-1])
+    for order in (paths, paths[::-1]):
+        sweep(**flags, data=order, out=tmp_path / "e")
+        found = {each["variant"]["data"]: each for each in described(tmp_path / "e")["studies"]}
+        for path in paths:
+            sweep(**flags, data=path, out=(alone := tmp_path / path.stem[-6:]))
+            assert found[path.name]["arms"] == described(alone)["arms"]
+            assert found[path.name]["settings"]["data"] == described(alone)["settings"]["data"]
+
+
+def test_two_files_of_the_same_content_train_once(cli, tmp_path):
+    np.savez(tmp_path / "a.npz", x=X, y=Y), np.savez(tmp_path / "b.npz", x=X[::-1], y=Y[::-1])
+    words = "sweep --data a.npz b.npz --grids 4 --depths 1 --epochs 1 --channels 2 --out e"
+    assert ["Trained 2 runs" in cli(*words.split()).stdout for _ in range(2)] == [True, False]
+    assert [each["arms"]["4/1"]["seeds"] for each in described(tmp_path / "e")["studies"]] == [2, 2]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"tune": "nothing"},
+        {"tune": "channels"},
+        {"axes": {}},
+        {"axes": {"lr": []}},
+        {"axes": {"colour": [1]}},
+        {"tune": "lr"},
+    ],
+    ids=str,
+)
+def test_an_experiment_file_that_contradicts_itself_is_called_damaged(tmp_path, damage):
+    sweep(**SMALL | {"lr": [0.01, 0.02], "grids": [4]}, out=tmp_path)
+    edit(tmp_path / "experiment.json", lambda content: content.update(damage))
+    for attempt in (lambda: described(tmp_path), lambda: sweep(**SMALL | {"lr": [0.01, 0.02]}, out=tmp_path)):
+        with pytest.raises(DepthlawError, match=r"experiment\.json is damaged"):
+            attempt()
+
+
+def test_a_rate_beside_tuned_from_is_refused_and_one_in_the_config_is_overridden(tmp_path):
+    sweep(**TUNED, out=tmp_path / "parent")
+    with pytest.raises(DepthlawError, match="tuned_from chooses lr, so lr cannot be given"):
+        sweep(**SMALL, tuned_from=tmp_path / "parent", out=tmp_path / "c")
+    (tmp_path / "c.yaml").write_text(json.dumps(SMALL | {"lr": 0.5}))
+    control = sweep(tmp_path / "c.yaml", tuned_from=tmp_path / "parent", out=tmp_path / "c")
+    assert 0.5 not in {study.settings.lr for study in control.studies.values()}
+
+
 def test_a_difference_is_paired_on_shared_images_and_several_paths_compare_too(cli, tmp_path):
     experiment = sweep(**SMALL | {"lr": [0.02, 0.0201], "n_test": 500, "seeds": range(8)}, out=tmp_path / "e")
     first, second = described(tmp_path / "e")["studies"]
@@ -178,7 +233,7 @@ def test_tuning_has_its_own_seed_and_images_and_reports_as_one_curve(cli, tmp_pa
 
 def test_a_control_borrows_its_parents_rates_and_says_so(cli, tmp_path):
     sweep(**TUNED, out=tmp_path / "parent")
-    flags = SMALL | {"n_test": 400, "tuned_from": tmp_path / "parent", "residual": True}
+    flags = CONTROL | {"tuned_from": tmp_path / "parent", "residual": True}
     sweep(**flags, out=tmp_path / "control")
     parent, control = described(tmp_path / "parent", tmp_path / "control")["studies"]
     assert [each["lr"] for each in parent["arms"].values()] == [each["lr"] for each in control["arms"].values()]
@@ -195,7 +250,7 @@ def test_a_control_borrows_its_parents_rates_and_says_so(cli, tmp_path):
 @pytest.mark.parametrize("parents_depths", [[1, 2], [1, 2, 3, 4, 8]])
 def test_the_advice_for_a_control_borrows_only_what_its_parent_has_tuned(cli, tmp_path, parents_depths):
     sweep(**TUNED | {"depths": parents_depths}, out=tmp_path / "parent")
-    sweep(**SMALL | {"n_test": 400}, tuned_from=tmp_path / "parent", residual=True, out=tmp_path / "control")
+    sweep(**CONTROL, tuned_from=tmp_path / "parent", residual=True, out=tmp_path / "control")
     command = shlex.split(advise(collect([tmp_path / "control"]).reports[0]).command)
     assert ("--tuned-from" in command) == ("--out" in command) == (8 in parents_depths)
     result = cli(*command[1:])
@@ -214,7 +269,7 @@ def test_the_advice_for_a_control_borrows_only_what_its_parent_has_tuned(cli, tm
 def test_the_advice_for_a_control_says_where_its_parent_is(tmp_path, monkeypatch, parent, cloned, named):
     monkeypatch.chdir(tmp_path)
     sweep(**TUNED | {"depths": [1, 2, 3, 4, 8]}, out=parent, publish="published" in parent)
-    sweep(**SMALL | {"n_test": 400}, tuned_from=parent, residual=True, out="own/control")
+    sweep(**CONTROL, tuned_from=parent, residual=True, out="own/control")
     for source in list(tmp_path.rglob("source.json")) if cloned else ():
         source.unlink()
     command = shlex.split(advise(collect([Path("own/control")]).reports[0]).command)

@@ -4,7 +4,11 @@ import gzip
 import io
 import json
 import pickle
+import re
+import shlex
 import shutil
+import tracemalloc
+import zipfile
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +18,7 @@ from pyarrow import parquet
 
 from depthlaw.data.sources import load_dataset
 from depthlaw.errors import DepthlawError
+from depthlaw.settings.declare import flag_name
 from depthlaw.settings.reading import Reading
 from tests.formats import flat, idx_bytes, kaggle_rows, npz, table
 
@@ -77,6 +82,27 @@ def zipped(root, build, name="all"):
     build(inner)
     shutil.make_archive(root / name, "zip", inner)
     shutil.rmtree(inner)
+
+
+def oxford_pets(root):
+    pictures(root, "images/Breed{y}_{i}.bmp", EVERY)
+    pictures(root, "annotations/trimaps/Breed{y}_{i}.png", EVERY, pixels=X // 86 + 1)
+    for name, chosen in (("list", EVERY), ("trainval", TRAIN), ("test", TEST)):
+        text(root / f"annotations/{name}.txt", ([f"Breed{Y[i]}_{i}", Y[i] + 1, Y[i] // 2] for i in chosen), " ")
+
+
+def traffic_signs(root):
+    def rows(chosen):
+        return [
+            ["Filename", "Width", "Roi.X1", "ClassId"],
+            *([f"{i % 36}.ppm", 14 + i % 3, i % 2, Y[i]] for i in chosen),
+        ]
+
+    pictures(root, "Final_Training/Images/0000{y}/{n}.ppm", TRAIN, "Final_Test/Images/{n}.ppm", TEST)
+    for y in range(4):
+        text(root / f"Final_Training/Images/0000{y}/GT-{y}.csv", rows(TRAIN[y::4]), ";")
+    text(root / "Final_Test/Images/GT.test.csv", (row[:-1] for row in rows(TEST)), ";")
+    text(root / "GT-final_test.csv", rows(TEST), ";")
 
 
 def save(root, **arrays):
@@ -271,6 +297,62 @@ READ = {
         "",
     ),
     "a zip of arrays": (lambda r: zipped(r, in_parts), 12, ""),
+    "Oxford Pets": (oxford_pets, 12, "48 images with no label: annotations/trimaps/*.png"),
+    "no_label": (lambda r: (pictures(r, "{y}/{i}.png", EVERY), others(r, "no_label/{i}.png")), 0, "9 images"),
+    "Unlabeled in a table": (
+        lambda r: text(r / "d.csv", kaggle_rows(np.r_[X, ~X[:3]], [*Y, *["Unlabeled"] * 3])),
+        0,
+        "3 images with no label",
+    ),
+    "download parts": (lambda r: pictures(r, "skin_part_{third}/{y}/{i}.png", EVERY), 0, ""),
+    "a class at the start of each name": (
+        lambda r: (pictures(r, "train/k{y}.{i}.png", EVERY), others(r, "test1/{i}.png")),
+        0,
+        "9 images",
+    ),
+    "names in parts": (lambda r: pictures(r, "training/k{y}_{i}.png", TRAIN, "testing/k{y} ({i}).png", TEST), 12, ""),
+    "names from two cameras": (lambda r: pictures(r, "{y}/IMG_{i}.png", TRAIN, "{y}/DSC_{i}.png", TEST), 0, ""),
+    "a list with row numbers": (
+        lambda r: (
+            pictures(r, "{y}/p{i}.png", EVERY),
+            text(r / "images.txt", ([i + 1, f"{Y[i]}/p{i}.png"] for i in EVERY), " "),
+        ),
+        0,
+        "images.txt",
+    ),
+    "a list of the test images": (
+        lambda r: (
+            pictures(r, "{y}/{n}.png", TRAIN, "{y}/t{i}.png", TEST),
+            text(r / "test.txt", ([f"{Y[i]}/t{i}"] for i in TEST)),
+        ),
+        12,
+        "",
+    ),
+    "captions beside class folders": (
+        lambda r: (
+            pictures(r, "{y}/p{i}.png", EVERY),
+            text(r / "m.csv", [["file", "text"], *([f"p{i}.png", f"photo {i}"] for i in EVERY)]),
+        ),
+        0,
+        "m.csv",
+    ),
+    "a column that agrees with the folders": (
+        lambda r: (
+            pictures(r, "{y}/p{i}.png", EVERY),
+            text(r / "m.csv", [["file", "sex", "kind"], *([f"p{i}.png", "fmx"[i % 3], "abcd"[Y[i]]] for i in EVERY)]),
+        ),
+        0,
+        "",
+    ),
+    "a test table with and without its labels": (traffic_signs, 12, ""),
+    "uploaded names": (
+        lambda r: (
+            pictures(r, "images/p{i}.png", EVERY),
+            text(r / "e.csv", [["label", "image"], *([Y[i], f"/data/upload/1/0a1b2c3d-p{i}.png"] for i in EVERY)]),
+        ),
+        0,
+        "",
+    ),
 }
 
 
@@ -353,6 +435,120 @@ def test_the_label_column_settles_a_doubt(tmp_path):
         )
         == 2
     )
+
+
+def skin_lesions(root):
+    pictures(root, "skin_images_part_{third}/IM_{i}.png", EVERY)
+    rows = ([f"L{i // 8}{Y[i]}", f"IM_{i}", f"k{Y[i]}", "ab"[i % 3 % 2]] for i in EVERY)
+    text(root / "metadata.csv", [["lesion_id", "image_id", "dx", "dx_type"], *rows])
+
+
+def with_masks(photos, masks):
+    return lambda r: (pictures(r, photos, EVERY), pictures(r, masks, EVERY, pixels=X // 86))
+
+
+# Each layout, and the flags that its refusal must offer for the plain file's images.
+CHOICES = {
+    "a table of several columns": (skin_lesions, {"label_column": "dx"}),
+    "folders that a table contradicts": (
+        lambda r: (
+            pictures(r, "site{third}/p{i}.png", EVERY),
+            text(r / "m.csv", [["file", "kind"], *([f"p{i}.png", Y[i]] for i in EVERY)]),
+        ),
+        {"labels": "m.csv"},
+    ),
+    "a table that the folders contradict": (
+        lambda r: (
+            pictures(r, "{y}/p{i}.png", EVERY),
+            text(r / "m.csv", [["file", "sex"], *([f"p{i}.png", "fmx"[i % 3]] for i in EVERY)]),
+        ),
+        {"labels": "folders"},
+    ),
+    "names that cross the folders": (lambda r: pictures(r, "day{third}/k{y}.{i}.png", EVERY), {"labels": "names"}),
+    "two tables of labels": (
+        lambda r: (
+            pictures(r, "p{i}.png", EVERY),
+            [
+                text(r / f"{n}.csv", [["file", "label"], *([f"p{i}.png", y[i]] for i in EVERY)])
+                for n, y in (("coarse", Y // 2), ("fine", Y))
+            ],
+        ),
+        {"labels": "fine.csv"},
+    ),
+    "masks by their ending": (with_masks("{y}/a ({i}).png", "{y}/a ({i})_mask.png"), {"images": "!*_mask*"}),
+    "masks by their start": (with_masks("{y}/{i}.png", "{y}/mask_{i}.png"), {"images": "!*mask_*"}),
+    "two endings": (with_masks("{y}/{i}_rgb.png", "{y}/{i}_outline.png"), {"images": "*rgb*"}),
+    "two suffixes": (with_masks("{y}/{i}.bmp", "{y}/{i}.png"), {"images": "*.bmp"}),
+    "two trees": (with_masks("colour/{y}/{i}.png", "cut out/{y}/{i}.png"), {"images": "colour/*"}),
+    "two folders for one table": (
+        lambda r: (
+            with_masks("photos/p{i}.png", "notes/outlines/p{i}.png")(r),
+            text(r / "notes/m.csv", [["file", "label"], *([f"p{i}", Y[i]] for i in EVERY)]),
+        ),
+        {"images": "photos/*"},
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", CHOICES)
+def test_a_refusal_shows_each_reading_with_its_counts_and_flags(tmp_path, layout):
+    build, flags = CHOICES[layout]
+    build(root := tmp_path / "in")
+    ((key, value),) = flags.items()
+    with pytest.raises(
+        DepthlawError, match=re.escape(f"{flag_name(key)} {shlex.quote(value)}: 48 images in 4 classes")
+    ):
+        load_dataset(str(root))
+    assert load_dataset(str(root), Reading(**flags)).sha256 == load_dataset(str(npz(tmp_path, x=X, y=Y))).sha256
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"images": "*.gif"}, "matches no file"),
+        ({"labels": "gone.csv"}, "gone.csv is not a file"),
+        ({"label_column": "diagnosis"}, "named diagnosis. Give one of: lesion_id, image_id, dx"),
+        ({"label_column": "dx", "group_column": "patient"}, "named patient"),
+        ({"label_column": "choice"}, "no column of .*export.csv names the images"),
+    ],
+)
+def test_a_flag_that_fits_nothing_is_refused(tmp_path, flags, message):
+    skin_lesions(tmp_path)
+    text(tmp_path / "export.csv", [["image", "choice"], *([f"other{i}.png", Y[i]] for i in EVERY)])
+    with pytest.raises(DepthlawError, match=message):
+        load_dataset(str(tmp_path), Reading(**flags))
+
+
+def test_a_table_of_labels_may_lie_elsewhere_and_one_dataset_of_several_be_chosen(tmp_path):
+    plain = load_dataset(str(npz(tmp_path, x=X, y=Y))).sha256
+    pictures(tmp_path / "in", "p{i}.png", EVERY)
+    text(tmp_path / "l.csv", [["file", "label"], *([f"p{i}.png", Y[i]] for i in EVERY)])
+    assert load_dataset(str(tmp_path / "in"), Reading(labels=tmp_path / "l.csv")).sha256 == plain
+    idx_pair(tmp_path / "e", "digits-train", EVERY), idx_pair(tmp_path / "e", "letters-train", EVERY, pixels=~X)
+    assert load_dataset(str(tmp_path / "e"), Reading(images="digits*")).sha256 == plain
+
+
+def test_a_zip_keeps_utf_8_names_that_lack_their_flag_and_deep_ones_are_refused(tmp_path):
+    zipped(tmp_path, lambda inner: pictures(inner, "QQber{y}/{i}.png", EVERY))
+    (path := tmp_path / "all.zip").write_bytes(path.read_bytes().replace(b"QQber", "über".encode()))
+    assert load_dataset(str(path)).classes[0] == "über0"
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("a/" * 1500 + "1.png", "")
+    with pytest.raises(DepthlawError, match="1,500 levels of folders; the limit is 64"):
+        load_dataset(str(path))
+
+
+def test_photos_are_read_in_little_more_memory_than_they_take(tmp_path, monkeypatch):
+    monkeypatch.setattr("depthlaw.data.assemble.CHUNK_BYTES", 1 << 16)
+    monkeypatch.setattr("depthlaw.data.pixels.CHUNK", 1 << 16)
+    pixels = np.random.default_rng(0).integers(0, 256, (48, 200, 200, 3), np.uint8)
+    pictures(tmp_path, "{y}/{i}.bmp", EVERY, "{y}/copy{i}.bmp", TEST[:2], pixels=pixels)
+    load_dataset(str(tmp_path))  # so that imports are not counted
+    tracemalloc.start()
+    assert len(load_dataset(str(tmp_path))) == 48
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.4 * pixels.nbytes
 
 
 def test_an_images_file_finds_its_own_labels_beside_it(tmp_path):

@@ -17,8 +17,8 @@ Y = np.arange(40) // 10
 COLOUR = np.stack([X, X // 2, np.roll(X, 1, axis=1)], axis=3)
 
 
-def trained(path, out):
-    return hashes(sweep(data=path, grids=[5], depths=[2], seeds=[0], epochs=1, channels=2, out=out))
+def trained(path, out, split=None):
+    return hashes(sweep(data=path, grids=[5], depths=[2], seeds=[0], epochs=1, channels=2, split=split, out=out))
 
 
 @pytest.mark.parametrize("x", [X, COLOUR], ids=["grey", "colour"])
@@ -29,7 +29,8 @@ def test_the_same_images_in_any_format_train_to_the_same_weights(tmp_path, form,
     dataset = load_dataset(str(path))
     found = sorted(zip(dataset.labels.tolist(), map(bytes, flat(dataset.images)), strict=True))
     assert found == sorted(zip(Y.tolist(), map(bytes, flat(x)), strict=True))
-    assert trained(path, tmp_path / "a") == trained(plain, tmp_path / "b")
+    split = None if dataset.official_test is None else "pooled"  # the plain file has no test part to keep apart
+    assert trained(path, tmp_path / "a", split) == trained(plain, tmp_path / "b", split)
 
 
 def test_a_study_knows_its_data_by_content(cli, tmp_path):

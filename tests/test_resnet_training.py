@@ -118,7 +118,9 @@ def test_divergence_is_an_error(tmp_path):
 
 
 def test_data_without_parts_holds_out_a_sixth(tmp_path):
-    parts = split_for_resnet(load_dataset(str(npz(tmp_path, x=np.arange(288).reshape(72, 2, 2), y=np.arange(72) % 2))))
+    parts = split_for_resnet(
+        load_dataset(str(npz(tmp_path, x=np.arange(288).reshape(72, 2, 2), y=np.arange(72) % 2))), "official"
+    )
     assert (len(parts.train), len(parts.held_out), len(parts.test)) == (55, 5, 12)
     assert sorted([*parts.train, *parts.held_out, *parts.test]) == list(range(72))
 

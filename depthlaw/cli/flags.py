@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
@@ -19,6 +20,7 @@ def flag(metavar: str, text: str, *names: str) -> Any:
 
 
 Config = Annotated[str | None, flag("FILE|NAME", "A YAML file, or a shipped config's name. Flags override it.")]
+Preview = Annotated[Path | None, flag("FILE.png", "Draw a few images of each class, as the model will see them.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead.")]
 Device = Annotated[str | None, flag("auto|cpu|cuda", "Default auto: cuda if PyTorch sees a GPU.")]
 

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from depthlaw.cli.flags import Config, flags_of
+from depthlaw.cli.datasets import dataset_lines, show_preview
+from depthlaw.cli.flags import Config, Preview, flags_of
 from depthlaw.cli.interrupts import resumable
 from depthlaw.settings.declare import as_text
 from depthlaw.settings.sweep import STACK_ONLY, SweepConfig
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 def sweep(
     config: Config = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything, and estimate the time.")] = False,
+    preview: Preview = None,
     **flags: Any,
 ) -> None:
     """Train stacks over grids, depths and seeds, and report the best depth.
@@ -36,6 +38,7 @@ def sweep(
 
     with resumable("Finished runs are kept. Run the same command to go on."):
         console, request = make_console(), Sweep(config, **flags)
+        show_preview(console, preview, request, request.config.grids)
         run(console, request, dry_run, [*data_lines(request), *_method_lines(request)])
         if not dry_run:
             show_results(console, request)
@@ -69,7 +72,7 @@ def run(console: "Console", runner: "Runner", dry_run: bool, plan: Sequence[str]
         if dry_run:
             more = ", or more if a winner extends the list" if any(each.tuning for each in runner.missing()) else ""
             seconds = workers.estimate(groups)
-            say(console, f"Time    estimated at {duration(seconds)}{more}. Nothing was trained or written.", indent=8)
+            say(console, f"Time    estimated at {duration(seconds)}{more}. Nothing was trained or stored.", indent=8)
             return
         with Meter(console, missing) as meter, closing(runner.train(workers)) as updates:
             for runs, share, left in updates:
@@ -90,13 +93,13 @@ def engine_line(workers: "Workers", unused_gpu: str | None) -> str:
 
 def data_lines(request: "Runner") -> list[str]:
     """What was understood of each dataset, and how it is split."""
-    lines = []
+    blocks = []
     for config in request.plan.configs:
-        manifest = request.workspace.manifest(config)
-        settings, notes = manifest.settings, request.workspace.dataset(config).notes
-        lines += [f"Data    {manifest.data.summary()}", *(f"Note    {note}" for note in notes)]
-        lines.append(f"Split   {settings.split}: {settings.n_train:,} to train, {settings.n_test:,} held out")
-    return list(dict.fromkeys(lines))
+        dataset, settings = request.workspace.dataset(config), request.workspace.manifest(config).settings
+        tested = int(dataset.is_test.sum()) * (settings.split != "pooled")
+        sizes = f"{settings.n_train:,} to train, {settings.n_test:,} held out" + f", {tested:,} to test" * bool(tested)
+        blocks += [tuple(dataset_lines(dataset, settings.split)), (f"Split   {settings.split}: {sizes}",)]
+    return [line for block in dict.fromkeys(blocks) for line in block]
 
 
 def _method_lines(request: "Sweep") -> list[str]:

@@ -8,12 +8,15 @@ import numpy as np
 from depthlaw.data.bounds import MAX_IMAGES, check_at_most
 from depthlaw.data.dataset import Dataset
 from depthlaw.data.formats.photo_sets import decode_photos
+from depthlaw.data.groups import by_key, joined
 from depthlaw.data.labels import in_natural_order, is_whole, number_classes
 from depthlaw.data.names import Role
 from depthlaw.data.pieces import Ledger, Piece
 from depthlaw.data.pixels import check_one_scale, standard_pixels
 from depthlaw.errors import DepthlawError
 from depthlaw.support.terminal import some_of
+
+CHUNK_BYTES = 1 << 24
 
 
 def assemble(
@@ -37,7 +40,15 @@ def assemble(
     test = roles == roles.max() if roles.min() < roles.max() else None
     titles = tuple(pieces[0].titles.get(each, each) for each in classes)
     pixels, value_range = standard_pixels(source, images)
-    return Dataset(name, pixels, labels, titles, test, value_range=value_range)
+    return Dataset(
+        name,
+        np.require(pixels, requirements=["C", "W"]),
+        labels,
+        titles,
+        test,
+        value_range=value_range,
+        groups=_named_groups(pieces),
+    )
 
 
 def _labelled(source: object, pieces: Sequence[Piece], ledger: Ledger) -> list[Piece]:
@@ -59,46 +70,74 @@ def _labelled(source: object, pieces: Sequence[Piece], ledger: Ledger) -> list[P
     return kept
 
 
+def _named_groups(pieces: Sequence[Piece]) -> np.ndarray | None:
+    keys = np.concatenate([np.full((len(p), 2), "", object) if p.groups is None else p.groups for p in pieces])
+    return joined(*map(by_key, keys.T)) if (keys != "").any() else None
+
+
+def _as_rows(images: np.ndarray) -> np.ndarray:
+    """Each image as one value, which sorts by its bytes."""
+    return images.ravel().view(f"V{images[0].nbytes}")
+
+
+def _rearranged(dataset: Dataset, indices: np.ndarray) -> Dataset:
+    """`dataset.only(indices)`, but in the memory of `dataset`, which is spoiled. Its images must be contiguous."""
+    flat = dataset.images.reshape(len(dataset), -1)
+    step = max(1, CHUNK_BYTES // len(dataset))
+    for start in range(0, flat.shape[1], step):
+        flat[: len(indices), start : start + step] = flat[indices, start : start + step]
+    rest = replace(dataset, images=dataset.images[:, :0]).only(indices)
+    return replace(rest, images=dataset.images[: len(indices)])
+
+
 def in_content_order(dataset: Dataset) -> Dataset:
-    """Sorted by label and then by pixels, so that neither the order of rows nor file names change a study."""
-    order = np.arange(len(dataset)) if dataset.official_test is None else np.argsort(dataset.official_test, stable=True)
-    for key in (_as_rows(dataset), dataset.labels):
-        order = order[np.argsort(key[order], stable=True)]
-    return dataset.only(order)
+    """Sorted by label and then by pixels, so that neither the order of rows nor file names change a study.
+
+    This takes over the memory of `dataset`.
+    """
+    order = np.lexsort((dataset.is_test, _ranks(dataset.images), dataset.labels))
+    return _rearranged(dataset, order)
 
 
-def _as_rows(dataset: Dataset) -> np.ndarray:
-    return np.ascontiguousarray(dataset.images).ravel().view(f"V{dataset.images[0].nbytes}")
+def _ranks(images: np.ndarray) -> np.ndarray:
+    """For each image, how many different ones sort before it."""
+    rows = _as_rows(images)
+    order, step = np.argsort(rows, stable=True), max(1, CHUNK_BYTES // rows.itemsize)
+    blocks = (order[start : start + step + 1] for start in range(0, len(order), step))  # each overlaps the next by one
+    ranks = np.empty(len(order), int)
+    ranks[order] = np.cumsum(np.concatenate([[False], *(rows[block[1:]] != rows[block[:-1]] for block in blocks)]))
+    return ranks
 
 
 def without_copies(source: object, dataset: Dataset, ledger: Ledger) -> Dataset:
-    """Identical images count once, in the test part if any was there. Those whose labels disagree are left out."""
-    rows = _as_rows(dataset)
-    order = np.argsort(rows, stable=True)
-    blocks = (order[start : start + 4097] for start in range(0, len(order), 4096))  # each overlaps the next by one
-    starts = np.flatnonzero(np.concatenate([[True], *(rows[block[1:]] != rows[block[:-1]] for block in blocks)]))
-    if len(starts) == len(dataset):
-        return dataset
-    labels, sizes = dataset.labels[order], np.diff(starts, append=len(order))
-    agreed = np.minimum.reduceat(labels, starts) == np.maximum.reduceat(labels, starts)
-    disputed = np.unique(labels[np.repeat(~agreed, sizes)])
-    ledger.leave_out(int((sizes[agreed] - 1).sum()), "duplicate image", "whose identical copy is kept")
-    names = [dataset.classes[label] for label in disputed]
-    ledger.leave_out(int(sizes[~agreed].sum()), "image", "whose identical copies are in different classes", names)
+    """Identical images count once, in the test part if any was there. Those whose labels disagree are left out.
 
-    present, labels = np.unique(labels[starts[agreed]], return_inverse=True)
-    if len(present) < 2 or 2 * sizes[~agreed].sum() > len(dataset):
+    This takes over the memory of `dataset`.
+    """
+    firsts = by_key(_ranks(dataset.images))
+    is_first = firsts == np.arange(len(dataset))
+    if is_first.all():
+        return dataset
+    disputed = np.isin(firsts, firsts[dataset.labels != dataset.labels[firsts]])
+    names = [dataset.classes[label] for label in np.unique(dataset.labels[disputed])]
+    ledger.leave_out(int((~is_first & ~disputed).sum()), "duplicate image", "whose identical copy is kept")
+    ledger.leave_out(int(disputed.sum()), "image", "whose identical copies are in different classes", names)
+
+    kept = np.flatnonzero(is_first & ~disputed)
+    present = np.unique(dataset.labels[kept])
+    if len(present) < 2 or 2 * disputed.sum() > len(dataset):
         raise DepthlawError(
             f"most of {source} is the same images under different labels ({some_of(names)}). Check the labels."
         )
-    test = None if dataset.official_test is None else np.maximum.reduceat(dataset.official_test[order], starts)[agreed]
-    return replace(
+    test = np.isin(firsts, firsts[dataset.is_test])
+    merged = replace(
         dataset,
-        images=dataset.images[order[starts[agreed]]],
-        labels=labels.astype(np.int32),
+        labels=np.searchsorted(present, dataset.labels).astype(np.int32),
         classes=tuple(dataset.classes[label] for label in present),
-        official_test=test if test is not None and 0 < test.sum() < len(test) else None,
+        official_test=test if 0 < test[kept].sum() < len(kept) else None,
+        groups=None if dataset.groups is None else joined(dataset.groups, firsts),
     )
+    return _rearranged(merged, kept)
 
 
 def check_classes(source: object, dataset: Dataset, label_column: str | None) -> None:

@@ -10,6 +10,7 @@ MAX_CSV_CELLS = 5 * 10**8
 MAX_IMAGES = 5_000_000
 MAX_SIDE = 4096
 MAX_CLASSES = 1000
+MAX_NESTING = 64
 
 
 def check_at_most(source: object, size: int, limit: int, unit: str, cure: str = "Use a part of the data") -> None:

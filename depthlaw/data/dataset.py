@@ -6,6 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from depthlaw.data.groups import Pool, by_key, stratified_pool
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
@@ -23,13 +25,27 @@ class Dataset:
     """The values that black and white had in the files."""
     notes: tuple[str, ...] = ()
     """Sentences that say what was left out in reading it, and why."""
+    groups: np.ndarray | None = None
+    """For each image, the first that the files put in its group, if they put any two in one."""
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def only(self, indices: np.ndarray) -> "Dataset":
         test = None if self.official_test is None else self.official_test[indices]
-        return replace(self, images=self.images[indices], labels=self.labels[indices], official_test=test)
+        groups = None if self.groups is None else by_key(self.groups[indices])
+        return replace(
+            self, images=self.images[indices], labels=self.labels[indices], official_test=test, groups=groups
+        )
+
+    @property
+    def is_test(self) -> np.ndarray:
+        return np.zeros(len(self), bool) if self.official_test is None else self.official_test
+
+    @cached_property
+    def stratified(self) -> Pool:
+        """Built-in sets are taken to have no near-copies."""
+        return stratified_pool(None if self.builtin else self.images, self.labels, self.is_test, self.groups)
 
     @cached_property
     def sha256(self) -> str:
@@ -40,7 +56,8 @@ class Dataset:
         return digest.hexdigest()
 
     def identity(self, split: str) -> str:
-        """What a study records. The official split also depends on which images are the test set."""
-        if split != "official" or self.official_test is None:
-            return self.sha256
-        return hashlib.sha256(self.sha256.encode() + np.packbits(self.official_test).tobytes()).hexdigest()
+        """What a study records. A split that heeds the test part or the groups also depends on those."""
+        facts = [np.packbits(self.official_test)] if split != "pooled" and self.official_test is not None else []
+        facts += [self.groups.astype("<i4")] if split == "stratified" and self.groups is not None else []
+        content = b"".join([self.sha256.encode(), *(each.tobytes() for each in facts)])
+        return hashlib.sha256(content).hexdigest() if facts else self.sha256

@@ -2,17 +2,17 @@
 
 import hashlib
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from depthlaw.data.averaging import area_sums
+from depthlaw.data.averaging import averaging_matrix as averaging_matrix
 from depthlaw.data.dataset import Dataset
 from depthlaw.data.splits import Split, split_for
 from depthlaw.settings.sweep import Settings
 
-CHUNK_PIXELS = 1 << 20
 PIECE_BITS = 18
 
 
@@ -40,28 +40,6 @@ class GridData:
         return digest.hexdigest()
 
 
-def _overlaps(size: int, grid: int) -> np.ndarray:
-    """[cell, pixel]: the length that they share, in the largest unit that makes every length whole."""
-    cell, pixel = np.arange(grid)[:, None], np.arange(size)
-    shared = np.minimum((cell + 1) * size, (pixel + 1) * grid) - np.maximum(cell * size, pixel * grid)
-    return (np.maximum(shared, 0) // math.gcd(size, grid)).astype(np.float64)
-
-
-def averaging_matrix(size: int, grid: int, detail: int | None = None) -> np.ndarray:
-    """[cell, pixel]: whole weights that average a line of pixels to `grid` cells, by way of a smaller `detail`."""
-    if detail is None or detail >= grid:
-        return _overlaps(size, grid)
-    return _overlaps(detail, grid) @ _overlaps(size, detail)
-
-
-def _area_sums(images: np.ndarray, indices: np.ndarray, grid: int, detail: int | None) -> Iterator[np.ndarray]:
-    """Chunks of area averages times a constant. They are whole and under 2^53, so any order of sums is exact."""
-    rows, columns = (averaging_matrix(size, grid, detail) for size in images.shape[1:3])
-    step = max(1, CHUNK_PIXELS // images[0].size)
-    for start in range(0, len(indices), step):
-        yield rows @ images[indices[start : start + step]].transpose(0, 3, 1, 2).astype(np.float64) @ columns.T
-
-
 def _exact_sums(sums: np.ndarray) -> tuple[int, int]:
     """The sum and the sum of squares. Each value is cut into pieces so that no int64 total overflows."""
     whole = sums.astype(np.int64).ravel()
@@ -75,7 +53,7 @@ def _exact_sums(sums: np.ndarray) -> tuple[int, int]:
 def grid_moments(dataset: Dataset, train: np.ndarray, grid: int, detail: int | None = None) -> tuple[float, float]:
     """The mean and deviation of the training images' weighted sums, by which all images are standardised."""
     count = total = squares = 0
-    for sums in _area_sums(dataset.images, train, grid, detail):
+    for sums in area_sums(dataset.images, train, grid, detail):
         first, second = _exact_sums(sums)
         count, total, squares = count + sums.size, total + first, squares + second
     return total / count, math.sqrt((count * squares - total**2) / count**2) or 1.0
@@ -87,7 +65,7 @@ def at_grid(dataset: Dataset, parts: Split, grid: int, detail: int | None = None
     indices = np.concatenate([parts.train, parts.held_out, parts.test])
     images = np.empty((len(indices), dataset.images.shape[3], grid, grid), np.float32)
     start = 0
-    for sums in _area_sums(dataset.images, indices, grid, detail):
+    for sums in area_sums(dataset.images, indices, grid, detail):
         images[start : start + len(sums)] = (sums - mean) / deviation
         start += len(sums)
     return GridData(images, dataset.labels[indices].astype(np.int32), len(parts.train))

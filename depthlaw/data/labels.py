@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from depthlaw.data.bounds import MAX_CLASSES, check_at_most
 from depthlaw.errors import DepthlawError
 
 MISSING = ("", "nan", "na", "n/a", "#n/a", "<na>", "null", "?")
+NO_LABEL = {"nolabel", "nolabels", "unlabeled", "unlabelled", "untagged"}
+"""What labelling tools call the images that nobody has labelled yet, as `spelling` gives it."""
 
 
 def class_name(label: object) -> str:
@@ -34,6 +36,18 @@ def spelling(name: str) -> str:
     return re.sub(r"""[\s_,;'"]|\.(?!\d)|(?<=\w)-(?=[^\W\d])""", "", name.casefold())
 
 
+def means_no_label(name: str) -> bool:
+    return spelling(name) in NO_LABEL
+
+
+def could_be_classes(cells: Sequence[str]) -> bool:
+    """Whether there are a few values that several images share, and none of them is a fraction."""
+    given = [cell for cell in cells if cell.strip()]
+    names = set(given)
+    few = 2 <= len(names) <= min(MAX_CLASSES, len(given) // 2)
+    return few and not any(re.fullmatch(r"-?\d*[.,]\d+", class_name(name)) for name in names)
+
+
 def label_names(source: object, labels: np.ndarray) -> np.ndarray:
     """Each image's class name, or "" if it has none. `labels` may be numbers, text or one-hot rows."""
     if labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "buif":
@@ -45,7 +59,7 @@ def label_names(source: object, labels: np.ndarray) -> np.ndarray:
     if not labels.ndim or labels.size != len(labels):
         raise DepthlawError(f"{source}: the labels have shape {labels.shape}. Give one label an image.")
     found, firsts, which = np.unique(labels.ravel(), return_index=True, return_inverse=True)
-    names = ["" if name.casefold() in MISSING else name for name in map(class_name, found)]
+    names = ["" if name.casefold() in MISSING or means_no_label(name) else name for name in map(class_name, found)]
     for name, first in zip(names, firsts, strict=True):
         if labels.dtype.kind == "f" and name and not is_whole(name):
             raise DepthlawError(f"{source}: image {first} has the label {name}. Labels are whole numbers or text.")

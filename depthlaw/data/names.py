@@ -47,9 +47,11 @@ def role_of(*names: str) -> Role:
 
 
 def only_names_a_part(name: str) -> bool:
-    """True for `test_set` and `batch2`, and false for `test_tube`."""
-    telling = {word for word in words(name) if not word.isdigit()} - FILLERS
-    return bool(telling) and telling <= ROLES.keys() | CHUNKS
+    """True for `test_set`, `images`, `batch2` and `skin_images_part_1`, and false for `test_tube`."""
+    found = words(name)
+    said = {word for word in found if not word.isdigit()}
+    numbered_chunk = len(found) > 1 and found[-2] in CHUNKS and found[-1].isdigit()
+    return numbered_chunk or (said <= ROLES.keys() | CHUNKS | FILLERS and bool(said - {"public", "private", "of"}))
 
 
 def set_name(*names: str) -> frozenset[str]:

@@ -26,6 +26,11 @@ class Piece:
     """What `--label-column` would call these labels."""
     titles: Mapping[str, str] = field(default_factory=dict)
     """Names to show for classes that are numbers."""
+    groups: np.ndarray | None = None
+    """[image, 2] of text: the original that each image is a version of, and its value in the group column.
+
+    Images that share either stay on one side of a split. The text is empty where there is none.
+    """
 
     def __post_init__(self) -> None:
         if not self.images.ndim or not self.images.size:
@@ -41,11 +46,17 @@ class Piece:
     def only(self, kept: np.ndarray) -> "Piece":
         if kept.all():
             return self
-        return replace(self, images=self.images[kept], labels=self.labels[kept], roles=self.roles[kept])
+        groups = None if self.groups is None else self.groups[kept]
+        return replace(self, images=self.images[kept], labels=self.labels[kept], roles=self.roles[kept], groups=groups)
 
 
 def same_role(role: Role, count: int) -> np.ndarray:
     return np.full(count, role, np.int8)
+
+
+def in_groups(values: np.ndarray | None) -> np.ndarray | None:
+    """A piece's `groups`, for images that have only the values of a group column."""
+    return None if values is None else np.stack([np.full(len(values), "", object), values], axis=1)
 
 
 class UnusableError(DepthlawError):
@@ -62,7 +73,7 @@ class Ledger:
         self.notes: list[str] = []
 
     def note(self, sentence: str) -> None:
-        self.notes.append(sentence)
+        self.notes += [sentence] * (sentence not in self.notes)
 
     def leave_out(self, count: int, noun: str, why: str, examples: Iterable[str] = ()) -> None:
         if count:

@@ -55,6 +55,10 @@ def _load_path(path: Path, reading: Reading, photo_side: int | None) -> Dataset:
     ledger = Ledger()
     with ExitStack() as stack:
         pieces = read_path(check_exists(path), reading, ledger, stack)
+        if reading.group_column and not any(p.groups is not None and p.groups[:, 1].any() for p in pieces):
+            raise DepthlawError(
+                f"{path} has no column or array named {reading.group_column} for --group-column. Check the name."
+            )
         dataset = assemble(printable(path.absolute().name), path, pieces, ledger, photo_side)
     confirmation = pieces[0].label_column
     del pieces  # they hold the pixels a second time
@@ -73,8 +77,10 @@ def as_array(what: str, values: Any) -> np.ndarray:
 def dataset_of_arrays(data: Any, reading: Reading = AS_FOUND) -> Dataset:
     if not isinstance(data, tuple | list) or len(data) != 2:
         raise DepthlawError("data must be a name, a path, a list of those, or (images, labels).")
+    for key in reading.changed().keys() - {"label_column"}:
+        raise DepthlawError(f"{key} is for data in files, and these are arrays. Leave it out, or save them as an .npz.")
     ledger, labels = Ledger(), label_names(ARRAYS, as_array("the labels", data[1]))
-    piece = Piece(ARRAYS, as_array("the images", data[0]), labels, same_role(Role.TRAIN, len(labels)))
+    piece = Piece(ARRAYS, as_array("the images", data[0]).copy(), labels, same_role(Role.TRAIN, len(labels)))
     return _tidied(ARRAYS, assemble(ARRAYS, ARRAYS, [piece], ledger), ledger, None if reading.label_column else "first")
 
 

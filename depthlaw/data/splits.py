@@ -5,11 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from depthlaw.data.dataset import Dataset
+from depthlaw.data.groups import Pool
 from depthlaw.errors import DepthlawError
-from depthlaw.settings.sweep import Settings
+from depthlaw.settings.sweep import Settings, SplitName
+from depthlaw.support.terminal import counted, some_of
 
 N_TRAIN = 20_000
 N_TEST = 10_000
+MOST_UNDIVIDED = 0.1
+"""Data is refused if more than this share of it is in classes that are each one group."""
+LEAST_KEPT = 0.1
+"""Data is refused if less than this share of its training images is unlike the test images."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,15 +25,53 @@ class Split:
     train: np.ndarray
     held_out: np.ndarray
     test: np.ndarray
-    """The official test set with the official split; otherwise empty."""
+    """The data's own test part. It is empty with the pooled split."""
 
     def __len__(self) -> int:
         return len(self.train) + len(self.held_out) + len(self.test)
 
 
-def pool_size(dataset: Dataset, split: str) -> int:
-    """How many images there are to train on and to hold out."""
-    return len(dataset) if split == "pooled" or dataset.official_test is None else int((~dataset.official_test).sum())
+def usual_split(builtin: bool) -> SplitName:
+    """The built-in sets keep the split of the published studies."""
+    return "pooled" if builtin else "stratified"
+
+
+def pool_of(dataset: Dataset, split: str) -> Pool:
+    if split == "stratified":
+        return _checked(dataset)
+    if split == "official" and dataset.official_test is None:
+        raise DepthlawError(f"{dataset.name} has no official training and test parts. Use --split stratified.")
+    members = np.arange(len(dataset)) if split == "pooled" else np.flatnonzero(~dataset.is_test)
+    return Pool(members[np.random.default_rng(0).permutation(len(members))])
+
+
+def _checked(dataset: Dataset) -> Pool:
+    """Refuses data whose groups leave no fair split."""
+    pool, outside = dataset.stratified, int((~dataset.is_test).sum())
+    cure = (
+        f"If they are different images all the same, give --split {'official' if outside < len(dataset) else 'pooled'}."
+    )
+    if len(pool) < max(2, outside * LEAST_KEPT):
+        raise DepthlawError(
+            f"{outside - len(pool):,} of the {outside:,} training images of {dataset.name} are near-copies of its test "
+            f"images or in their groups, so too few are left. {cure}"
+        )
+    if pool.cuts is None:
+        return pool
+    sizes, labels = np.diff(pool.cuts), dataset.labels[pool.order]
+    if 2 * sizes.max() > len(pool):
+        raise DepthlawError(
+            f"{sizes.max():,} of the {len(pool):,} training images of {dataset.name} are near-copies of each other or "
+            f"in one group, so they cannot be divided fairly. {cure}"
+        )
+    pairs = np.unique(np.repeat(np.arange(len(sizes)), sizes) * len(dataset.classes) + labels)
+    whole = np.flatnonzero(np.bincount(pairs % len(dataset.classes)) == 1)
+    if np.isin(labels, whole).mean() > MOST_UNDIVIDED:
+        raise DepthlawError(
+            f"in {dataset.name}, all the images of the class {some_of([dataset.classes[at] for at in whole])} are "
+            f"near-copies of each other or in one group, so they cannot be both trained on and held out. {cure}"
+        )
+    return pool
 
 
 def split_for(dataset: Dataset, settings: Settings) -> Split:
@@ -41,31 +85,48 @@ def split_dataset(
     n_test: int | None = None,
     held_out_from: int | None = None,
 ) -> Split:
-    """Shuffles with seed 0, then takes `n_train`, and `n_test` from `held_out_from` or straight after them.
+    """Takes `n_train` images from the start of the pool, and `n_test` from `held_out_from` or straight after them.
 
-    The official split first sets the test set aside. A size that is left out is the original script's, scaled down only
-    for the sample and users' own data.
+    The held-out images start between two groups. A size that is left out is the original script's, scaled down only for
+    the sample and users' own data.
     """
-    aside = np.zeros(len(dataset), bool) if split == "pooled" else dataset.official_test
-    if aside is None:
-        raise DepthlawError(f"{dataset.name} has no official training and test parts. Use --split pooled.")
-    pool = np.flatnonzero(~aside)
+    pool, given = pool_of(dataset, split), held_out_from or n_train
     if dataset.builtin and dataset.name != "sample":
         n_train, n_test = n_train or N_TRAIN, n_test or N_TEST
-    else:
-        n_test = n_test or max(
-            1, min(N_TEST, len(pool) - start if (start := held_out_from or n_train) else len(pool) // 3)
-        )
-        n_train = n_train or max(1, min(N_TRAIN, held_out_from or len(pool) - n_test))
-    start = held_out_from or n_train
-    if start < n_train:
-        raise DepthlawError(f"held_out_from {start:,} lies within the {n_train:,} training images. Raise it.")
+    elif not given:
+        last = len(pool) - (n_test or max(1, min(N_TEST, len(pool) // 3)))
+        n_train = max(1, min(N_TRAIN, pool.cut_before(last)))
+    n_train = n_train or min(N_TRAIN, held_out_from or 0)
+    if (held_out_from or n_train) < n_train:
+        raise DepthlawError(f"held_out_from {held_out_from:,} lies within the {n_train:,} training images. Raise it.")
+    start = pool.cut_from(held_out_from or n_train)
+    n_test = n_test or max(1, min(N_TEST, len(pool) - start))
     if start + n_test > len(pool):
-        where = "images" if split == "pooled" else "images in its official training set"
-        first = "n_train" if start == n_train else "held_out_from"
+        first = f"held_out_from {held_out_from:,}" if held_out_from else f"n_train {n_train:,}"
+        whole = "" if pool.cuts is None else ", in groups that stay whole"
         raise DepthlawError(
-            f"{first} {start:,} and n_test {n_test:,} do not fit: {dataset.name} has {len(pool):,} {where}. "
-            "Lower --n-train or --n-test."
+            f"{first} and n_test {n_test:,} do not fit: {dataset.name} has {len(pool):,} images"
+            f"{'' if len(pool) == len(dataset) else ' to train on or hold out'}{whole}. Lower --n-train or --n-test."
         )
-    order = pool[np.random.default_rng(0).permutation(len(pool))]
-    return Split(order[:n_train], order[start : start + n_test], np.flatnonzero(aside))
+    test = np.flatnonzero(dataset.is_test & (split != "pooled"))
+    return Split(pool.order[:n_train], pool.order[start : start + n_test], test)
+
+
+def split_notes(dataset: Dataset, split: str) -> list[str]:
+    """Sentences on what the split did to keep its scores fair, or on why they may not be."""
+    if split != "stratified":
+        mixed = "trains on the test part, and " if split == "pooled" and dataset.official_test is not None else ""
+        warning = f"The {split} split {mixed}lets near-copies lie on both sides, which can raise the scores."
+        return [warning] * (not dataset.builtin)
+    pool, notes = dataset.stratified, []
+    if pool.like_test:
+        notes.append(f"Left out {counted(pool.like_test, 'training image')} near a test image or in its group.")
+    if pool.bridging:
+        notes.append(f"Left out {counted(pool.bridging, 'image')} near an image of another group.")
+    if pool.cuts is not None:
+        sizes = np.diff(pool.cuts)
+        notes.append(
+            f"{sizes[sizes > 1].sum():,} images are in {counted(int((sizes > 1).sum()), 'group')} of near-copies or "
+            f"related images, the largest of {sizes.max():,}. Each group stays on one side."
+        )
+    return notes

@@ -5,12 +5,12 @@ from itertools import count, islice, product
 from typing import Any, NamedTuple
 
 from depthlaw.analysis.next_step import NextStep, find_next_step
-from depthlaw.report.command import USUAL, as_command, flags_of_series
+from depthlaw.report.command import as_command, flags_of_series
 from depthlaw.report.scale import depth_list, exact, listed
 from depthlaw.report.subject import Report
 from depthlaw.run.series import Series, series_of
 from depthlaw.settings.reading import Reading
-from depthlaw.settings.sweep import MAX_GRID, Goal, RunRange
+from depthlaw.settings.sweep import MAX_GRID, NEUTRAL, Goal, RunRange
 from depthlaw.store.experiment import read_experiment_manifest
 from depthlaw.support.terminal import duration
 
@@ -75,7 +75,7 @@ def _most_images(series: Series | None) -> int:
     if series is None:
         return SCRIPT_MOST_IMAGES
     data, settings = series.manifest.data, series.settings
-    pool = data.images - (data.official_test if settings.split == "official" else 0)
+    pool = data.pool or data.images - (data.official_test if settings.split != "pooled" else 0)
     return settings.n_test if series.experiment else pool - (settings.held_out_from or settings.n_train)
 
 
@@ -95,7 +95,7 @@ def _change(report: Report, step: NextStep, flags: dict[str, Any]) -> tuple[str,
     if step.kind == "rate":
         if any(arm.diverged for arm in report.arms) or not report.series:
             return "A lower learning rate may train", {
-                "lr": min(report.series.settings.lr / 10 if report.series else 1, USUAL["lr"]),
+                "lr": min(report.series.settings.lr / 10 if report.series else 1, NEUTRAL["lr"]),
                 "tune": None,
                 "tuned_from": None,
             }
@@ -171,6 +171,7 @@ def _find_again(report: Report, series: Series, flags: dict[str, Any]) -> Advice
     assert series.experiment
     minutes = max(5, math.ceil(sum(run.seconds for run in series.all_runs()) / 60))
     kept = {key: flags.get(key) for key in ("data", *Reading.model_fields, "model", "kernel", "dilation", "out")}
+    kept["split"] = None if series.settings.split == "stratified" else series.settings.split
     kept |= report.findings.goal.model_dump(include=set(Goal.model_fields), exclude_defaults=True)
     # The grids as they were given, so that one that there was no time for gets its turn.
     kept["grids"] = set(series.experiment.manifest.named_grids) or None

@@ -54,6 +54,9 @@ def _of_stored_runs(report: Report) -> list[str]:
         found.append("This is the bundled sample of Fashion-MNIST, not the full set.")
     elif series.settings.split == "pooled" and series.manifest.data.official_test:
         found.append("Official training and test images were mixed, so accuracies differ from published ones.")
+    public = series.manifest.data.builtin or series.settings.data in cifar_copy.IDENTITIES
+    if (split := series.settings.split) != "stratified" and not public:
+        found.append(f"The {split} split lets near-copies lie on both sides, which can raise the scores.")
     if ends := [arm for arm, choice in series.choices.items() if choice.at_end and arm in series.homes]:
         found.append(f"The chosen {series.tuned} is at the end of those tried at {_places(report, ends)}.")
     if series.experiment and any(choice.borrowed for choice in series.choices.values()):

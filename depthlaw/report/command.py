@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from depthlaw.data.splits import N_TEST, N_TRAIN
+from depthlaw.data.splits import N_TEST, N_TRAIN, usual_split
 from depthlaw.run.series import Series
 from depthlaw.settings.declare import as_text, flag_name
 from depthlaw.settings.sweep import HIDDEN_TARGET, SweepConfig
@@ -12,7 +12,7 @@ from depthlaw.store.folders import PUBLISHED, is_published
 from depthlaw.store.study import EXPERIMENT, Source, Study
 from depthlaw.support.terminal import spans
 
-USUAL = dict(SweepConfig(hidden_target=HIDDEN_TARGET, n_train=N_TRAIN, n_test=N_TEST))
+USUAL = dict(SweepConfig(hidden_target=HIDDEN_TARGET, n_train=N_TRAIN, n_test=N_TEST)) | {"split": None}
 
 
 def _data_flags(study: Study) -> dict[str, Any]:
@@ -47,6 +47,9 @@ def flags_of_series(series: Series) -> dict[str, Any]:
         parent = manifest.tuned_from
         flags |= {"tuned_from": _parent_folder(series, parent)} if parent else {"tune": manifest.tune}
     flags.pop("model_sha256", None)
+    every = experiment.studies.values() if experiment else series.studies
+    usual = usual_split(all(study.manifest.data.builtin for study in every))
+    flags["split"] = None if (split := flags.get("split", "pooled")) == usual else split
     flags["engine"] = engine if (engine := flags.pop("arithmetic")) in ("dense", "torch") else None
     return flags | {"out": None if is_published(series.folder) else series.folder}
 

@@ -48,8 +48,8 @@ def evaluate(
     checkpoint = load_checkpoint(Path(folder))
     record = checkpoint.record
     finder = DataFinder([data] if data else [], reading, record.photo_side())
-    dataset = finder.find(record.data.name, record.data.builtin, record.data_sha256, "official")
-    test = split_for_resnet(dataset).test
+    dataset = finder.find(record.data.name, record.data.builtin, record.data_sha256, record.split)
+    test = split_for_resnet(dataset, record.split).test
     model, labels = model_with(record.architecture, checkpoint.weights), dataset.labels[test]
     right = classify(model, Scaler(record.intake, choose_device(device)), dataset.images[test]) == labels
     classes = [

@@ -34,7 +34,7 @@ def block_gradients(model: ResNet, images: Tensor, labels: Tensor) -> list[float
 
 def measure_flow(config: FlowConfig, dataset: Dataset) -> list[Flow]:
     """Branches do not start at zero here, since that would leave the residual network only its shortcuts."""
-    train = split_for_resnet(dataset).train
+    train = split_for_resnet(dataset, "official").train
     intake, batch = measure_preprocessing(dataset, train), train[: config.batch]
     scaler, (height, width, channels) = Scaler(intake, torch.device("cpu")), intake.shape
     images, labels = channels_first(scaler(scaler.upload(dataset.images[batch]))), torch.tensor(dataset.labels[batch])

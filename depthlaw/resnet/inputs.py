@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from depthlaw.data.dataset import Dataset
-from depthlaw.data.splits import Split
+from depthlaw.data.splits import Split, pool_of
 from depthlaw.errors import DepthlawError
 from depthlaw.resnet.record import Preprocessing
 
@@ -16,23 +16,24 @@ MOST_VALIDATION = 5000
 MOST_MEASURED_PIXELS = 1 << 23
 
 
-def split_for_resnet(dataset: Dataset, n_train: int | None = None) -> Split:
-    """The test set is the official one, or else a seeded sixth. Up to a twelfth of the rest validates."""
+def split_for_resnet(dataset: Dataset, split: str, n_train: int | None = None) -> Split:
+    """The test set is the data's own, or else a seeded sixth. Up to a twelfth of the rest validates."""
     if len(dataset) < 6:
         raise DepthlawError(f"{dataset.name} has {len(dataset)} images, and a ResNet needs at least 6. Add images.")
-    if dataset.official_test is None:
+    if split == "official" and dataset.official_test is None:
         aside = np.random.default_rng(0).permutation(len(dataset)) < len(dataset) // 6
         dataset = replace(dataset, official_test=aside)
-    assert dataset.official_test is not None
-    pool = np.random.default_rng(0).permutation(np.flatnonzero(~dataset.official_test))
-    validation = min(MOST_VALIDATION, len(pool) // 12)
-    n_train = n_train or len(pool) - validation
-    if n_train > len(pool):
+    pool, test = pool_of(dataset, split), np.flatnonzero(dataset.is_test)
+    end = len(pool) if len(test) else pool.cut_before(len(pool) - len(pool) // 6)
+    validation = min(MOST_VALIDATION, end // 12)
+    n_train = n_train or pool.cut_before(end - validation) or end
+    if n_train > end:
         raise DepthlawError(
-            f"n_train {n_train:,} does not fit: {dataset.name} has {len(pool):,} images outside its test set. "
+            f"n_train {n_train:,} does not fit: {dataset.name} has {end:,} images outside its test set. "
             "Lower --n-train."
         )
-    return Split(pool[:n_train], pool[n_train:][:validation], np.flatnonzero(dataset.official_test))
+    held_out = pool.order[pool.cut_from(n_train) : end][:validation]
+    return Split(pool.order[:n_train], held_out, test if len(test) else pool.order[end:])
 
 
 def measure_preprocessing(dataset: Dataset, train: np.ndarray) -> Preprocessing:

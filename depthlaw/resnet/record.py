@@ -35,6 +35,7 @@ class ResNetRecord(Record):
     recipe: ResNetRecipe
     data: DataInfo
     data_sha256: str
+    split: Literal["official", "stratified"] = "official"
     n_train: int
     intake: Preprocessing
     precision: Literal["fp32", "bf16"]
@@ -55,6 +56,7 @@ class ResNetRecord(Record):
         """What must be equal for one command to resume another's training."""
         own = {
             "data": self.data_sha256,
+            "split": self.split if self.split != "official" else None,
             "n_train": self.n_train,
             "precision": self.precision,
             "pretrained": self.pretrained,

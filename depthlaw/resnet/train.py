@@ -31,7 +31,7 @@ from depthlaw.store.records import DataInfo
 from depthlaw.store.study import MANIFEST, RESNET
 
 MIRRORED = ("fashion-mnist", "sample", "cifar10", "cifar100")
-NOT_IN_NAMES = {"data", *Reading.model_fields, "device", "precision", "compile", "out"}
+NOT_IN_NAMES = {"data", "split", *Reading.model_fields, "device", "precision", "compile", "out"}
 
 
 def batch_edges(images: int, batch: int) -> list[int]:
@@ -48,7 +48,11 @@ class Job:
         self.start = from_hub(request.pretrained) if request.pretrained else None
         side = request.size or self.start.intake.shape[0] if self.start else None
         self.dataset = dataset = load_dataset(request.data, request.reading(), side)
-        self.parts = split_for_resnet(dataset, request.n_train)
+        begun = load_checkpoint(request.out).record if request.out and (request.out / CHECKPOINT).exists() else None
+        split = request.split or (begun.split if begun else "official" if dataset.builtin else "stratified")
+        if request.group_column and split != "stratified":
+            raise DepthlawError(f"the {split} split would ignore group_column. Give --split stratified.")
+        self.parts = split_for_resnet(dataset, split, request.n_train)
         _, height, width, channels = dataset.images.shape
         if self.start:
             inputs = self.start.intake.shape[2]
@@ -68,13 +72,14 @@ class Job:
                 "Lower --base-width or --layers."
             )
         self.record = ResNetRecord(
-            format=2 if self.start else 1,
+            format=3 if split == "stratified" else 2 if self.start else 1,
+            split=split,
             pretrained=request.pretrained,
             value_range=dataset.value_range,
             architecture=architecture,
             recipe=request.recipe(flip=dataset.builtin and dataset.name in MIRRORED),
             data=DataInfo.of(dataset),
-            data_sha256=dataset.identity("official"),
+            data_sha256=dataset.identity(split),
             n_train=len(self.parts.train),
             intake=preprocessing,
             precision=usual_precision(self.device) if request.precision == "auto" else request.precision,

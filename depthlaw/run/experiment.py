@@ -7,7 +7,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from depthlaw.data.splits import pool_size
+from depthlaw.data.groups import Pool
+from depthlaw.data.splits import pool_of
 from depthlaw.errors import DepthlawError
 from depthlaw.run.plans import Wanted, changed_by_flags, run_range
 from depthlaw.run.tuning import TUNING_SEED, Decision, decide, share_images
@@ -24,8 +25,9 @@ from depthlaw.store.experiment import (
     read_experiment_manifest,
     stored_identity,
 )
-from depthlaw.store.folders import check_same_settings, default_folder, folder_name
-from depthlaw.store.study import MANIFEST
+from depthlaw.store.folders import check_same_settings, default_folder, folder_name, short_hash
+from depthlaw.store.records import read_record
+from depthlaw.store.study import MANIFEST, Manifest
 
 Arm = tuple[int, int]
 
@@ -43,8 +45,8 @@ class ExperimentPlan:
         self.tune = self._borrow(first) if first.tuned_from else first.tune
         if self.tune and TUNING_SEED in first.seeds:
             raise DepthlawError(f"seed {TUNING_SEED} is kept for tuning. Give other --seeds.")
-        if first.tuned_from and self.tune in request.axes:
-            raise DepthlawError(f"tuned_from chooses {self.tune}, so that takes no list. Leave it out.")
+        if first.tuned_from and self.tune in {*request.axes, *request.beside_tuned_from}:
+            raise DepthlawError(f"tuned_from chooses {self.tune}, so {self.tune} cannot be given too. Leave one out.")
 
         # With an --out, a setting that has one value now may be an axis of the experiment that is there.
         known = first.out and read_experiment_manifest(first.out)
@@ -53,6 +55,7 @@ class ExperimentPlan:
         # A variant with no shortcuts, or of another model, lacks settings that the others share.
         fullest = max(request.configs, key=lambda each: (each.model == "stack", each.residual))
         self.manifest = ExperimentManifest(
+            format=max(2, *(workspace.manifest(each).format for each in request.configs)),
             axes={key: self._listed(request.configs, key) for key in self.axes},
             tune=self.tune,
             tuned_from=first.tuned_from and first.tuned_from.resolve().name,
@@ -67,6 +70,9 @@ class ExperimentPlan:
         if (self.folder / MANIFEST).exists():
             raise DepthlawError(f"{self.folder} holds one study, and a list makes several. Choose another --out.")
         self._keep_earlier()
+        studies = (*self.folder.glob(f"*/{MANIFEST}"), *self.folder.glob(f"{TUNING}/*/{MANIFEST}"))
+        self._folders = {read_record(Manifest, path).settings: path.parent for path in sorted(studies)}
+        """The folder of each study that has begun or been given one. Its settings identify it, and not its name."""
         self.configs = self._variants(request.configs)
 
     def _borrow(self, config: SweepConfig) -> str:
@@ -146,8 +152,11 @@ class ExperimentPlan:
             config = _changed(config, n_train=settings.n_train, n_test=settings.n_test)
             if self.tune:
                 scoring, _ = share_images(settings.n_test, self._spare(config))
-                if not scoring:
-                    raise DepthlawError("tuning needs images of its own, and only one is held out. Lower --n-train.")
+                if scoring < settings.n_test:
+                    start = self._end_of_held_out(config) - settings.n_test
+                    scoring = self._pool(config).cut_before(start + scoring) - start
+                if scoring < 1:
+                    raise DepthlawError("tuning needs images of its own, and too few are held out. Lower --n-train.")
                 config = _changed(config, n_test=scoring)
             variants.append(config)
         self._values = {
@@ -158,10 +167,14 @@ class ExperimentPlan:
 
     def _end_of_held_out(self, config: SweepConfig) -> int:
         assert config.n_train and config.n_test
-        return (config.held_out_from or config.n_train) + config.n_test
+        return self._pool(config).cut_from(config.held_out_from or config.n_train) + config.n_test
+
+    def _pool(self, config: SweepConfig) -> Pool:
+        return pool_of(self.workspace.dataset(config), config.split)
 
     def _spare(self, config: SweepConfig) -> int:
-        return pool_size(self.workspace.dataset(config), config.split) - self._end_of_held_out(config)
+        pool = self._pool(config)
+        return len(pool) - pool.cut_from(self._end_of_held_out(config))
 
     def _study(self, variant: SweepConfig, keys: list[RunKey], value: Any = None, tuning: bool = False) -> Wanted:
         """Some runs of a variant, at a value of the tuned setting if there is one."""
@@ -178,9 +191,20 @@ class ExperimentPlan:
         )
         label = Variant(values=values | tuned).label()
         if not tuning:
-            return Wanted(self.folder / name, config, [], label, None if self.tune else run_range(config))
+            return Wanted(
+                self._folder_of(config, self.folder / name), config, [], label, None if self.tune else run_range(config)
+            )
         sizes = {"held_out_from": self._end_of_held_out(config), "n_test": min(self._spare(config), config.n_test or 0)}
-        return Wanted(self.folder / TUNING / name, config.model_copy(update=sizes), [], f"tuning {label}", tuning=True)
+        config = config.model_copy(update=sizes)
+        return Wanted(self._folder_of(config, self.folder / TUNING / name), config, [], f"tuning {label}", tuning=True)
+
+    def _folder_of(self, config: SweepConfig, usual: Path) -> Path:
+        """Variants with the same settings share a folder, and those with the same name do not."""
+        settings = self.workspace.manifest(config).settings
+        if settings not in self._folders:
+            taken = str(usual).casefold() in {str(each).casefold() for each in self._folders.values()}
+            self._folders[settings] = usual.with_name(f"{short_hash(dict(settings))}_{usual.name}") if taken else usual
+        return self._folders[settings]
 
     def _fits(self, variant: SweepConfig, arm: Arm, value: Any) -> bool:
         assert self.tune

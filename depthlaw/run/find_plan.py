@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from depthlaw.analysis.allocation import FIRST_DEPTHS, FIRST_SEEDS, LADDER
-from depthlaw.data.splits import split_dataset
+from depthlaw.data.splits import pool_of, split_dataset
 from depthlaw.errors import DepthlawError
 from depthlaw.run.experiment import Arm, ExperimentPlan
 from depthlaw.run.plans import Wanted
@@ -13,7 +13,7 @@ from depthlaw.run.workspace import Workspace
 from depthlaw.settings.find import FindConfig
 from depthlaw.settings.request import load_request
 from depthlaw.settings.sweep import DataChoice, Goal, RunKey, SweepConfig
-from depthlaw.store.experiment import read_experiment_manifest
+from depthlaw.store.experiment import read_experiment_manifest, stored_split
 
 RECIPE = {"schedule": "linear", "warmup": 0.2, "head_lr": "scaled", "lr": [4e-3, 8e-3, 1.6e-2], "tune": "lr"}
 WIDTHS = (16, 8, 4, 2, 1)
@@ -39,9 +39,11 @@ class FindPlan(ExperimentPlan):
         )
         dataset = workspace.dataset(SweepConfig(**flags))
         self.grids = list(config.grids or usual_grids(*dataset.images.shape[1:3]))
-        n_train = len(split_dataset(dataset, "pooled").train)
+        flags["split"] = split = config.split or stored_split(config.out) or "stratified"
+        n_train, pool = len(split_dataset(dataset, split).train), pool_of(dataset, split)
+        n_test = min(MOST_HELD_OUT, len(pool) - pool.cut_from(n_train))
         batch = min(128, max(16, 2 ** round(math.log2(n_train * 8 / STEPS))))
-        flags |= RECIPE | {"n_train": n_train, "n_test": min(MOST_HELD_OUT, len(dataset) - n_train), "batch": batch}
+        flags |= RECIPE | {"n_train": n_train, "n_test": n_test, "batch": batch}
         flags |= {"epochs": min(60, max(8, round(STEPS / math.ceil(n_train / batch)))), "grids": self.grids}
         earlier = config.out and read_experiment_manifest(config.out)
         for channels in [earlier.shared.get("channels")] if earlier and earlier.found else WIDTHS:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from depthlaw.data.splits import split_dataset
+from depthlaw.data.splits import split_dataset, usual_split
 from depthlaw.errors import DepthlawError
 from depthlaw.run.workspace import Workspace, arithmetic_of, recipe_of
 from depthlaw.settings.request import Request
@@ -52,6 +52,7 @@ def changed_by_flags(request: Request, workspace: Workspace) -> dict[str, Any]:
     settings, usual = workspace.manifest(config).settings, recipe_of(base)
     changed: dict[str, Any] = {"data": dataset.name} if config.data != base.data else {}
     changed |= {key: value for key, value in recipe_of(config).items() if value != usual[key]}
+    changed.pop("split" if config.split == usual_split(dataset.builtin) != "pooled" else "", None)
     changed |= {"model": settings.model} if "model" in changed else {}
     sizes = {"n_train": settings.n_train, "n_test": settings.n_test}
     try:

@@ -45,7 +45,8 @@ class Runner:
 
     def missing(self) -> list[Wanted]:
         """What the plan wants, less the stored runs."""
-        return list(filter(lambda each: each.keys, map(self._unstored, self.plan.wanted())))
+        distinct = {(each.folder, *each.keys): each for each in self.plan.wanted()}  # two variants may share a study
+        return [each for each in map(self._unstored, distinct.values()) if each.keys]
 
     def _unstored(self, wanted: Wanted) -> Wanted:
         stored = {} if wanted.provisional else self.workspace.study(wanted.folder, wanted.config).runs

@@ -3,12 +3,14 @@
 from pathlib import Path
 from typing import Any
 
+from depthlaw.data.splits import usual_split
 from depthlaw.errors import DepthlawError
 from depthlaw.run.experiment import ExperimentPlan
 from depthlaw.run.plans import StudyPlan
 from depthlaw.run.runner import Runner
 from depthlaw.run.workspace import Workspace
 from depthlaw.settings.request import load_request
+from depthlaw.store.experiment import stored_split
 from depthlaw.store.study import EXPERIMENT
 
 
@@ -18,7 +20,11 @@ class Sweep(Runner):
     def __init__(self, config: str | Path | None = None, **flags: Any) -> None:
         """`config` is a YAML file or a shipped config's name. The keywords are its keys, and override it."""
         workspace = Workspace()
-        self.request = load_request(config, **workspace.named(flags))
+        flags = workspace.named(flags)
+        self.request = load_request(config, **flags)
+        if "split" not in self.request.first.model_fields_set:
+            usual = usual_split(all(workspace.dataset(each).builtin for each in self.request.configs))
+            self.request = load_request(config, **flags | {"split": stored_split(self.request.first.out) or usual})
         self.config = first = self.request.first
         for each in self.request.configs:
             workspace.check(each)

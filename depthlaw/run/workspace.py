@@ -12,7 +12,7 @@ from depthlaw.data.dataset import Dataset
 from depthlaw.data.sources import dataset_of_arrays, is_builtin, load_dataset
 from depthlaw.data.splits import split_dataset
 from depthlaw.engines.layout import ARITHMETIC
-from depthlaw.errors import require_torch
+from depthlaw.errors import DepthlawError, require_torch
 from depthlaw.model.code import ModelCode
 from depthlaw.model.limits import check_grid_data, check_stack
 from depthlaw.settings.reading import Reading
@@ -111,6 +111,8 @@ class Workspace:
         """Of the study that `config` asks for."""
         if config not in self._manifests:
             dataset = self.dataset(config)
+            if config.group_column and config.split != "stratified":
+                raise DepthlawError(f"the {config.split} split would ignore group_column. Give --split stratified.")
             parts = split_dataset(dataset, config.split, config.n_train, config.n_test, config.held_out_from)
             sizes = {"n_train": len(parts.train), "n_test": len(parts.held_out)}
             start = {"held_out_from": None if config.held_out_from == len(parts.train) else config.held_out_from}
@@ -120,7 +122,10 @@ class Workspace:
             settings = Settings.model_validate(recipe_of(config) | sizes | start | others)
             commonest = np.bincount(dataset.labels[parts.held_out]).max() / len(parts.held_out)
             manifest = Manifest(
-                format=settings.format(), settings=settings, data=DataInfo.of(dataset), commonest=commonest
+                format=settings.format(),
+                settings=settings,
+                data=DataInfo.of(dataset, config.split),
+                commonest=commonest,
             )
             check_grid_data(dataset, manifest.images(), config.grids[-1])
             self._manifests[config] = _counted(manifest.with_code(code), config)

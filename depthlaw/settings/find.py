@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from depthlaw.settings.declare import Setting
-from depthlaw.settings.sweep import DataChoice, Dilation, Goal, Grids, Kernel, ModelName, Out, Placement
+from depthlaw.settings.sweep import DataChoice, Dilation, Goal, Grids, Kernel, ModelName, Out, Placement, SplitName
 
 SECONDS = {"s": 1, "m": 60, "h": 3600}
 
@@ -29,6 +29,9 @@ class FindConfig(Placement, Goal, DataChoice):
         Setting("TIME", "How long to take at most, such as 90s or 2h.", "10m"),
     ] = 600
     grids: Annotated[Grids | None, Setting("N...", "Image sides to try.", "three that suit the images")] = None
+    split: Annotated[
+        SplitName | None, Setting("stratified|pooled|official", "How the images are divided.", "stratified")
+    ] = None
     model: ModelName = "stack"
     kernel: Kernel = 3
     dilation: Dilation = 1

@@ -29,6 +29,8 @@ class Request:
     """What the config sets without the flags. Of a list, it has the first value."""
     stored_axes: list[str]
     """The settings for which the config has a list."""
+    beside_tuned_from: frozenset[str] = frozenset()
+    """The settings that were given along with `tuned_from` or over it, so that it cannot override them."""
 
     @property
     def first(self) -> SweepConfig:
@@ -68,7 +70,8 @@ def load_request(config: str | Path | None = None, **flags: Any) -> Request:
     firsts = {key: value[0] if _is_axis(key, value) and value else value for key, value in in_file.items()}
     stored_axes = [key for key, value in in_file.items() if _is_axis(key, value)]
     name = Path(config).stem if config else "original"
-    return Request(name, configs, axes, valid_part(SweepConfig, firsts), stored_axes)
+    beside = frozenset(flags if "tuned_from" in flags else given)
+    return Request(name, configs, axes, valid_part(SweepConfig, firsts), stored_axes, beside)
 
 
 def load_config(config: str | Path | None = None, **flags: Any) -> SweepConfig:

@@ -107,6 +107,14 @@ class ResNetConfig(DataChoice, ResNetRecipe):
     base_width: Annotated[Width | None, Setting("N", "The first stage's channels.", "the model's")] = None
     plain: Annotated[bool, Setting(BOOLEAN, "No shortcuts.")] = False
     zero_init: Annotated[bool, Setting(BOOLEAN, "Each block starts as its shortcut. Not with plain.")] = True
+    split: Annotated[
+        Literal["stratified", "official"] | None,
+        Setting(
+            "stratified|official",
+            "Stratified keeps near-copies and groups on one side, and each class's share on both.",
+            "stratified for your own data",
+        ),
+    ] = None
     n_train: Annotated[
         Annotated[int, Field(ge=2), WHOLE] | None,
         Setting("N", "Training images.", "all but those that validate and test"),

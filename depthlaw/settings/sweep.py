@@ -17,7 +17,7 @@ HIDDEN_TARGET = 3136
 WIDTHS = ("hidden_target", "channels", "values_target", "macs_target")
 """The ways to set the width, of which a study has one."""
 
-SplitName = Literal["pooled", "official"]
+SplitName = Literal["stratified", "pooled", "official"]
 EngineName = Literal["auto", "cuda", "cpu", "dense", "torch"]
 Grid = Annotated[int, Field(ge=2, le=MAX_GRID)]
 Grids = Annotated[tuple[Grid, ...], WHOLE_SET]
@@ -79,9 +79,15 @@ class RunKey(NamedTuple):
 class Recipe(Options):
     """How every model of a study is built and trained. The defaults are the original script's."""
 
-    split: Annotated[SplitName, Setting("pooled|official", "With official, the test set is kept apart.", axis=True)] = (
-        "pooled"
-    )
+    split: Annotated[
+        SplitName,
+        Setting(
+            "stratified|pooled|official",
+            "How the images are divided. Stratified keeps the test part, near-copies and groups apart.",
+            "stratified for your own data, pooled for the built-in sets",
+            axis=True,
+        ),
+    ] = "pooled"
     epochs: Annotated[Count, Field(le=100_000), Setting("N", "Passes over the training images.", axis=True)] = 40
     batch: Annotated[
         Count, Setting("N", "Images in a step. The last batch may be smaller.", axis=True, engine=True)
@@ -184,6 +190,8 @@ class Settings(Recipe):
 
     def format(self) -> int:
         """The earliest result format that can hold these settings."""
+        if self.split == "stratified":
+            return 3
         return max((each.format for key, each in LATER.items() if getattr(self, key) != NEUTRAL[key]), default=1)
 
     @model_serializer(mode="wrap")

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from depthlaw.errors import DepthlawError
 from depthlaw.settings.declare import as_text
-from depthlaw.settings.sweep import Goal, RunKey, RunRange
+from depthlaw.settings.sweep import Goal, Recipe, RunKey, RunRange, SplitName, SweepConfig
 from depthlaw.store.records import Record, read_record
 from depthlaw.store.study import EXPERIMENT, MANIFEST, Study, open_study, stored_settings
 from depthlaw.support.files import write_atomically
@@ -69,6 +69,22 @@ class ExperimentManifest(Record):
     """What the last sweep asked of each of its variants."""
     variants: tuple[Variant, ...] = ()
 
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.axes or not self.axes.keys() <= SweepConfig.model_fields.keys():
+            raise ValueError("its axes are not settings of a sweep")
+        if self.tune is not None and (self.tune not in self.axes or self.tune not in Recipe.model_fields):
+            raise ValueError("it tunes a setting that is not one of its axes")
+        for variant in self.variants:
+            listed = all(value in self.axes.get(key, ()) for key, value in variant.values.items())
+            if (
+                not listed
+                or variant.values.keys() != self.axes.keys() - {self.tune}
+                or bool(variant.folder) == bool(self.tune)
+            ):
+                raise ValueError("a variant does not fit its axes")
+        return self
+
     def identity(self) -> dict[str, Any]:
         return {"the list of axes": " ".join(self.axes), "tune": self.tune, "tuned_from": self.tuned_from} | self.shared
 
@@ -117,6 +133,12 @@ def open_experiment(folder: str | Path) -> Experiment:
 
 def open_results(folder: Path) -> Study | Experiment:
     return open_experiment(folder) if (folder / EXPERIMENT).exists() else open_study(folder)
+
+
+def stored_split(folder: Path | None) -> SplitName | None:
+    """The split of the results in a folder, which a command that names none goes on with."""
+    identity = stored_identity(folder) if folder else None
+    return identity.get("split", "pooled") if identity else None
 
 
 def stored_identity(folder: Path) -> dict[str, Any] | None:

@@ -38,8 +38,12 @@ def default_folder(name: str, changed: Facts, settings: Facts, stored_in: Callab
         with suppress(DepthlawError):
             if stored_in(folder) == settings:
                 return folder
+    return RESULTS / f"{name}_{short_hash(settings)}"
+
+
+def short_hash(settings: Facts) -> str:
     given = {key: value for key, value in settings.items() if value != NEUTRAL.get(key)}
-    return RESULTS / f"{name}_{hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()[:8]}"
+    return hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()[:8]
 
 
 def is_published(folder: Path) -> bool:

@@ -2,9 +2,9 @@
 
 import json
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, ValidationError, model_serializer
 
 from depthlaw.data.dataset import Dataset
 from depthlaw.errors import DepthlawError
@@ -29,9 +29,11 @@ class DataInfo(Record):
     shape: tuple[int, int, int]
     """Height, width and channels."""
     classes: tuple[str, ...]
+    pool: int | None = None
+    """With the stratified split, how many images the training and held-out parts can have together in any case."""
 
     @classmethod
-    def of(cls, dataset: Dataset) -> Self:
+    def of(cls, dataset: Dataset, split: str = "pooled") -> Self:
         _, height, width, channels = dataset.images.shape
         return cls(
             name=dataset.name,
@@ -40,7 +42,12 @@ class DataInfo(Record):
             official_test=0 if dataset.official_test is None else int(dataset.official_test.sum()),
             shape=(height, width, channels),
             classes=dataset.classes,
+            pool=dataset.stratified.sure_size() if split == "stratified" else None,
         )
+
+    @model_serializer(mode="wrap")
+    def _without_an_unknown_pool(self, handler: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in handler(self).items() if value is not None}
 
     @property
     def is_sample(self) -> bool:

@@ -16,6 +16,7 @@ from depthlaw.data.formats.arrays import read_arrays
 from depthlaw.data.formats.listing import list_folder
 from depthlaw.data.pieces import Ledger
 from depthlaw.errors import DepthlawError
+from depthlaw.settings.reading import AS_FOUND
 
 NAME = "fashion-mnist"
 CLASSES = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
@@ -39,7 +40,7 @@ def as_fashion(dataset: Dataset) -> Dataset | None:
 
 def _read(folder: Path) -> Dataset:
     files = [file for file in list_folder(folder) if idx.TAIL.search(file.name)]
-    pieces = list(read_arrays(folder, files, None, Ledger())) if files else []
+    pieces = list(read_arrays(folder, files, AS_FOUND, Ledger())) if files else []
     dataset = as_fashion(assemble(NAME, folder, pieces, Ledger())) if pieces else None
     if dataset is None:
         raise DepthlawError(f"{folder} does not hold all of Fashion-MNIST.")

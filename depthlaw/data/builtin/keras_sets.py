@@ -19,6 +19,7 @@ from depthlaw.data.formats.arrays import read_arrays
 from depthlaw.data.formats.listing import File
 from depthlaw.data.pieces import Ledger
 from depthlaw.errors import DepthlawError, require_extra
+from depthlaw.settings.reading import AS_FOUND
 from depthlaw.support.files import write_atomically
 
 NAMES = ("mnist", "cifar10", "cifar100")
@@ -28,10 +29,10 @@ CIFAR10 = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "hors
 def load_keras_set(name: str) -> Dataset:
     path = cache_folder() / f"{name}.npz"
     try:
-        pieces = read_arrays(path, [File.at(path)], None, Ledger())
+        pieces = read_arrays(path, [File.at(path)], AS_FOUND, Ledger())
     except (FileNotFoundError, DepthlawError):  # not cached yet, or the cache is damaged
         fetch(name, path)
-        pieces = read_arrays(path, [File.at(path)], None, Ledger())
+        pieces = read_arrays(path, [File.at(path)], AS_FOUND, Ledger())
     dataset = in_content_order(assemble(name, path, list(pieces), Ledger()))
     return replace(dataset, builtin=True, classes=CIFAR10 if name == "cifar10" else dataset.classes)
 

@@ -11,11 +11,13 @@ import numpy as np
 
 from depthlaw.data.bounds import check_unpacked
 from depthlaw.data.formats import idx
+from depthlaw.data.formats.columns import as_keys
 from depthlaw.data.formats.listing import File, list_zip
 from depthlaw.data.labels import label_names
 from depthlaw.data.names import ROLES, Role, role_of, set_name, words
-from depthlaw.data.pieces import Ledger, Piece, UnusableError, same_role
+from depthlaw.data.pieces import Ledger, Piece, UnusableError, in_groups, same_role
 from depthlaw.errors import DepthlawError
+from depthlaw.settings.reading import Reading
 from depthlaw.support.terminal import some_of
 
 SUFFIXES = (".npz", ".npy")
@@ -95,12 +97,15 @@ def _stored_in(file: File, stack: ExitStack) -> Iterator[Stored]:
 
 
 def read_arrays(
-    source: object, files: Sequence[File], label_column: str | None, ledger: Ledger, only: File | None = None
+    source: object, files: Sequence[File], reading: Reading, ledger: Ledger, only: File | None = None
 ) -> dict[Piece, frozenset[str]]:
     """Each pair as a piece, with the name of its set. With `only`, the other files serve only to give it labels."""
-    wanted = None if label_column in ("first", "last") else label_column
+    wanted = None if reading.label_column in ("first", "last") else reading.label_column
     with ExitStack() as stack:
         arrays = [stored for file in files for stored in _stored_in(file, stack)]
+        column = reading.group_column
+        grouping = {each.key(column): each for each in arrays if column and each.holds_labels(column)}
+        arrays = [each for each in arrays if each not in grouping.values()]
         groups = defaultdict(list)
         for stored in arrays:
             groups[stored.key(wanted)].append(stored)
@@ -129,11 +134,15 @@ def read_arrays(
         for repeated, why in ((False, "with no labels or images to match"), (True, "named like one that is used")):
             unused = [each for each in arrays if each not in used and (each.key(wanted) in paired) == repeated]
             ledger.leave_out(len(unused), "array", why, (each.file.name.removesuffix(".npy") for each in unused))
-        return {_piece(*pair): set_name(*pair[0].names) - KIND_WORDS for pair in pairs}
+        return {_piece(x, y, grouping.get(x.key(None))): set_name(*x.names) - KIND_WORDS for x, y in pairs}
 
 
-def _piece(images: Stored, labels: Stored | None) -> Piece:
+def _piece(images: Stored, labels: Stored | None, grouping: Stored | None) -> Piece:
     source, pixels = f"{images} with {labels.file.name.removesuffix('.npy')}" if labels else str(images), images.read()
     names = label_names(source, labels.read()) if labels else np.full(pixels.shape[:1] or 0, "", object)
     role = role_of(*images.names)  # validation arrays train, even where there are no test arrays
-    return Piece(source, pixels, names, same_role(Role.TEST if role is Role.TEST else Role.TRAIN, len(names)))
+    roles = same_role(Role.TEST if role is Role.TEST else Role.TRAIN, len(names))
+    keys = as_keys(grouping.read().ravel()) if grouping else None
+    if keys is not None and len(keys) != len(names):
+        raise DepthlawError(f"{grouping} has {len(keys):,} values for {len(names):,} images. Make them match.")
+    return Piece(source, pixels, names, roles, groups=in_groups(keys))

@@ -1,147 +1,127 @@
-"""Finds which folders are classes, which are parts such as `train/`, and which only wrap others."""
+"""The classes that the folders above some photos could stand for, and those that the start of their names could."""
 
+import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
+from depthlaw.data.formats.image_sets import original_stem
+from depthlaw.data.formats.labelling import Labelling
 from depthlaw.data.formats.listing import File
-from depthlaw.data.labels import class_name, in_natural_order, spelling
+from depthlaw.data.labels import class_name, could_be_classes, means_no_label, spelling
 from depthlaw.data.names import FILLERS, ROLES, Role, only_names_a_part, role_in, role_of, words
-from depthlaw.errors import DepthlawError
-from depthlaw.support.terminal import some_of
+from depthlaw.settings.reading import BY_FOLDERS, BY_NAMES
 
 Route = tuple[str, ...]
-BESIDE_IMAGES = {"mask", "masks", "annotations", "labels", "groundtruth", "segmentation", "segmentations", "thumbnails"}
-"""Folders of these names beside one named `images` hold pictures about the images."""
+Trails = dict[Route, list[str]]
+"""For each folder that holds photos, the names on the way to it that could be a class, from the outermost."""
+CAMERA_WORDS = {"im", "pic", "photo", "frame", "scan", "dsc", "dscn", "dscf", "pxl", "dji", "screenshot", "aug"}
 
 
-@dataclass
-class Folder:
-    route: Route = ()
-    images: int = 0
-    """In it and below it."""
-    folders: dict[str, "Folder"] = field(default_factory=dict)
+def by_folders(photos: Sequence[File], level: str, asked_for: bool) -> list[Labelling]:
+    """None, one, or two where the outer and the inner folders could both be the classes.
 
-
-class Reading(NamedTuple):
-    """The class folders at or below some folder, each with its class's name."""
-
-    classes: dict[Route, str]
-    other: dict[Route, str] | None = None
-    """A second reading, by folders further in, if the layout does not decide between the two."""
-
-    def names(self) -> set[str]:
-        return set(map(spelling, self.classes.values()))
-
-
-def label_by_folder(source: object, photos: Sequence[File], level: str | None) -> dict[File, tuple[str, Role]]:
-    """The class and role of each photo that has a class. `level` is "first" or "last", and settles a doubt."""
-    root = Folder()
-    for photo in photos:
-        folder = root
-        for name in photo.route[:-1]:
-            folder = folder.folders.setdefault(name, Folder((*folder.route, name)))
-            folder.images += 1
-    aside = _set_aside(root)
-    classes, other = _read(root, level)
-    if other:
-        outer, inner = (some_of(in_natural_order(each.values()), 4) for each in (classes, other))
-        raise DepthlawError(
-            f"{source} can be read in two ways. For the classes {outer}, give --label-column first. "
-            f"For the classes {inner}, give --label-column last."
-        )
-    classes = _spelled_alike(classes)
-    by_spelling = {spelling(name): name for name in classes.values()}
-
-    def label(route: Route) -> tuple[str, Role] | None:
-        for end in range(1, len(route) + 1):
-            if route[:end] in aside:
-                return None
-        for end, name in enumerate(route, 1):
-            # A part may have just one class folder, which alone would look like a wrapper.
-            in_part = end == len(route) and any(map(only_names_a_part, route[:-1]))
-            if found := classes.get(route[:end]) or (in_part and by_spelling.get(spelling(class_name(name)))):
-                itself = [name] if spelling(found) != spelling(class_name(name)) else []
-                return found, role_of(*route[: end - 1], *itself, *filter(only_names_a_part, route[end:]))
-        return None
-
-    labels = {route: label(route) for route in {photo.route[:-1] for photo in photos}}
-    return {photo: found for photo in photos if (found := labels[photo.route[:-1]])}
-
-
-def _set_aside(folder: Folder) -> set[Route]:
-    """Takes the folders of masks and the like out of the tree, and returns them."""
-    has_images = any(spelling(name) in FILLERS for name in folder.folders)
-    names = [name for name in folder.folders if has_images and spelling(name) in BESIDE_IMAGES]
-    return {folder.folders.pop(name).route for name in names}.union(*map(_set_aside, folder.folders.values()))
-
-
-def _read(folder: Folder, level: str | None) -> Reading:
-    inside = {name: _read(each, level) for name, each in folder.folders.items()}
-    if len(inside) < 2:
-        return next(iter(inside.values()), Reading({}))
-    nested = {name: reading for name, reading in inside.items() if reading.classes}
-    # A lone `train` among other names is the vehicle.
-    own = [name for name in inside if not only_names_a_part(name) or (spelling(name) == "train" and name not in nested)]
-    if not nested and all(role_in(name) is not None for name in inside) and len(set(map(role_in, inside))) > 1:
-        rests = {name: "_".join(w for w in words(name) if w not in ROLES.keys() | FILLERS) for name in inside}
-        named = {(*folder.route, name): rest for name, rest in rests.items() if rest}  # `cats_train`, `dogs_test`
-        return Reading(named if len({rest for rest in named.values() if not rest.isdigit()}) > 1 else {})
-
-    def as_classes(names: Sequence[str]) -> dict[Route, str]:
-        return {(*folder.route, name): class_name(name) for name in names}
-
-    def as_parts(names: Sequence[str]) -> Reading:
-        readings = [nested[name] for name in names]
-        doubt = any(reading.other for reading in readings)
-        other = {route: name for each in readings for route, name in (each.other or each.classes).items()}
-        return Reading(
-            {route: name for each in readings for route, name in each.classes.items()}, (doubt and other) or None
-        )
-
-    def either(inner: Reading) -> Reading:
-        outer = as_classes(own)
-        return {"first": Reading(outer), "last": inner}.get(level or "", Reading(outer, inner.classes))
-
-    # Parts are known by their names, by holding the classes of such a part, or by holding those that lie beside them.
-    plain = {spelling(class_name(name)) for name in own if name not in nested}
-    parts = [
-        name
-        for name, reading in nested.items()
-        if role_in(name) is not None or only_names_a_part(name) or (plain and _alike(plain, reading.names()))
+    A `level` of "first" or "last" takes the outer or the inner ones.
+    """
+    counts = Counter(photo.route[:-1] for photo in photos)
+    readings = _readings(_trails(counts, literal=False), level)
+    if asked_for and not readings:
+        readings = _readings(_trails(counts, literal=True), level)
+    flags = ["--label-column first", "--label-column last"] if readings[1:] else [f"--labels {BY_FOLDERS}"]
+    return [
+        Labelling(flag, {photo: classes[photo.route[:-1]] for photo in photos if photo.route[:-1] in classes})
+        for flag, classes in zip(flags, map(_spelled_alike, readings), strict=False)
     ]
-    if parts:
-        known = as_parts(parts).names()
-        parts += [name for name in nested if name not in parts and _alike(known, nested[name].names())]
-        rest, reading = [name for name in own if name not in parts], as_parts(parts)
-        if plain & known:
-            return Reading(reading.classes | as_classes(rest), reading.other)
-        used, unused = (sum(folder.folders[name].images for name in names) for names in (parts, rest))
-        return either(reading) if len(parts) == 1 and len(rest) > 1 and unused > used else reading
-    if len(own) < 2:
-        return inside[own[0]] if own else Reading({})
-
-    # No name helps, so the counts decide: there are more classes than there are parts, or subfolders of a class.
-    sets = sorted((reading.names() for reading in nested.values()), key=len)
-    twins = [name for name in nested if _alike(sets[-1], nested[name].names())]
-    if len(twins) > 1 and sets[0] == sets[-1] and len(own) < len(sets[0]) and level != "first":
-        return as_parts(twins)
-    if not nested or (2 * len(twins) <= len(own) and len(sets[-1]) < len(own) and level != "last"):
-        return Reading(as_classes(own))
-    return either(as_parts(list(nested)))
 
 
-def _alike(known: set[str], names: set[str]) -> bool:
-    return 2 * len(known & names) > max(len(known), len(names))
+def _trails(counts: Counter[Route], literal: bool) -> Trails:
+    """With `literal`, a folder such as `set1` or `image` can be a class too."""
+    siblings = defaultdict(set)
+    for route in counts:
+        for at, name in enumerate(route):
+            siblings[route[:at]].add(name)
+    roles_beside = {parent: set(map(role_in, names)) for parent, names in siblings.items()}
+
+    def as_class(route: Route, at: int) -> str:
+        """Empty for a folder that is a part of the data, such as `train` or `batch2`."""
+        name, is_last = route[at], at == len(route) - 1
+        if is_last and len(roles := roles_beside[route[:at]]) > 1 and None not in roles:
+            rest = "_".join(word for word in words(name) if word not in ROLES.keys() | FILLERS)  # as in `cats_test`
+            return "" if rest.isdigit() or only_names_a_part(name) else rest
+        if (
+            is_last
+            and spelling(name) == "train"
+            and sum(map(only_names_a_part, beside := siblings[route[:at]])) == 1 < len(beside)
+        ):
+            return name  # the vehicle
+        if literal and role_in(name) is None:
+            return class_name(name)
+        return "" if only_names_a_part(name) or (role_in(name) is not None and not is_last) else class_name(name)
+
+    trails = {route: [name for at in range(len(route)) if (name := as_class(route, at))] for route in counts}
+    trails = {route: trail for route, trail in trails.items() if trail and not any(map(means_no_label, route))}
+    # Where folders named as parts hold most of the photos, a folder beside them is a class only if they have it too.
+    parted = {route for route in trails if any(role_in(name) is not None for name in route[:-1])}
+    if 2 * sum(counts[route] for route in parted) > sum(counts[route] for route in trails):
+        known = {spelling(name) for route in parted for name in trails[route]}
+        return {route: trail for route, trail in trails.items() if spelling(trail[-1]) in known}
+    return trails
+
+
+def _readings(trails: Trails, level: str) -> list[dict[Route, str]]:
+    """Steps inwards for as long as the outermost folders are wrappers or parts."""
+    while True:
+        outer = {route: trail[0] for route, trail in trails.items()}
+        inside: dict[str, set[str]] = defaultdict(set)
+        for first, *rest in trails.values():
+            inside[spelling(first)].update(map(spelling, rest[:1]))
+        sets = [names for names in inside.values() if names]
+        if not sets:
+            return [outer] if len(inside) > 1 else []
+        largest, plain = max(sets, key=len), {name for name, names in inside.items() if not names}
+        alike = sum(2 * len(names & largest) > len(largest) for names in sets)
+        # Parts repeat the classes that lie beside them, or each other's, and are fewer than those classes.
+        are_parts = alike == len(sets) and (2 * len(plain & largest) > len(largest) or 1 < len(sets) < len(largest))
+        # The subfolders of classes are each their own, and are fewer than the classes.
+        are_classes = 2 * alike <= len(inside) and len(largest) < len(inside)
+        further = {route: trail[1:] or trail for route, trail in trails.items()}
+        if len(inside) == 1 or level == "last" or (are_parts and (level != "first" or plain & largest)):
+            trails = further if len(inside) > 1 else {route: trail[1:] for route, trail in trails.items() if trail[1:]}
+        elif level == "first" or are_classes or len(set().union(*sets)) == 1:
+            return [outer]
+        else:
+            return [outer, *_readings(further, "last")]
 
 
 def _spelled_alike(classes: dict[Route, str]) -> dict[Route, str]:
     """A class takes the spelling of the training part, unless that part itself tells two spellings apart."""
     homes: dict[str, Route] = {}
-    spellings: dict[str, set[str]] = {}
+    spellings = defaultdict(set)
     for route, name in sorted(classes.items(), key=lambda item: (role_of(*item[0][:-1]), item[0])):
         if homes.setdefault(spelling(name), route[:-1]) == route[:-1]:
-            spellings.setdefault(spelling(name), set()).add(name)
+            spellings[spelling(name)].add(name)
     return {
         route: min(same) if len(same := spellings[spelling(name)]) == 1 else name for route, name in classes.items()
     }
+
+
+def by_names(photos: Sequence[File], asked_for: bool) -> list[Labelling]:
+    """The class of `cat.12.jpg`, `cat_12.jpg` and `cat (12).jpg` is "cat".
+
+    Unless this is `asked_for`, a start that a camera gives, or that is only a number, is no class.
+    """
+    starts = {
+        photo: found[1] or found[2] or found[3]
+        for photo in photos
+        if (found := re.fullmatch(r"([^.]+)\..+|(.+?)[ _(-]+\d+\)?|(\D+)\d+", original_stem(photo)))
+    }
+    common = FILLERS | CAMERA_WORDS | ROLES.keys()
+    names = {
+        start: class_name(start)
+        for start in set(starts.values())
+        if not means_no_label(start) and (asked_for or any(not w.isdigit() and w not in common for w in words(start)))
+    }
+    labels = {photo: names[start] for photo, start in starts.items() if start in names}
+    roles = {route: role_of(*route) for route in {photo.route[:-1] for photo in photos}}
+    most = 2 * len(labels) > sum(roles[photo.route[:-1]] is Role.TRAIN for photo in photos)
+    usable = bool(labels) if asked_for else most and could_be_classes(list(labels.values()))
+    return [Labelling(f"--labels {BY_NAMES}", labels)] * usable

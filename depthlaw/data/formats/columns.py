@@ -1,25 +1,35 @@
 """The columns of a table that say what each image is: its label, and the part that it belongs to."""
 
 import re
+import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from depthlaw.data.formats.csv_cells import is_number
-from depthlaw.data.labels import is_whole, label_names, spelling
+from depthlaw.data.formats.listing import File
+from depthlaw.data.labels import MISSING, class_name, is_whole, label_names, spelling
 from depthlaw.data.names import only_names_a_part, role_of
-from depthlaw.data.pieces import UnusableError
+from depthlaw.data.pieces import Ledger, UnusableError
 from depthlaw.errors import DepthlawError
+from depthlaw.settings.reading import Reading
 from depthlaw.support.terminal import some_of
 
 LABEL_NAMES = ("label", "labels", "class", "target", "y", "classid", "classname", "category", "finelabel")
 SPLIT_NAMES = ("split", "usage", "set", "subset", "part", "partition", "dataset", "fold", "phase")
+SUBJECT_NAMES = re.compile(r"(patient|subject|lesion|person|participant|writer|video|group)(id)?")
 ROW_NUMBER = re.compile(r"|id|index|image_?id|unnamed: \d+|__index_level_\d+__")
 
 
 def column_key(name: str) -> str:
     return name.strip("# \t\ufeff").casefold()
+
+
+def named_label(names: list[str], columns: list[int]) -> int | None:
+    """Of `columns`, the one whose name says that it holds the labels."""
+    spelled = {spelling(names[at]): at for at in reversed(columns)} if names else {}
+    return next((spelled[name] for name in LABEL_NAMES if name in spelled), None)
 
 
 def choose_label(source: object, names: list[str], columns: list[int], wanted: str, needed: bool) -> int | None:
@@ -36,10 +46,10 @@ def choose_label(source: object, names: list[str], columns: list[int], wanted: s
         raise UnusableError(
             f"{source} has no column named {wanted}. Give --label-column a name in its header, first or last."
         )
-    spelled = {spelling(names[at]): at for at in reversed(columns)} if names else {}
-    named = [spelled[name] for name in LABEL_NAMES if name in spelled]
-    if named or len(columns) == 1 or not needed:
-        return named[0] if named else columns[0] if len(columns) == 1 else None
+    if (named := named_label(names, columns)) is not None:
+        return named
+    if len(columns) == 1 or not needed:
+        return columns[0] if len(columns) == 1 else None
     if not columns:
         raise UnusableError(f"{source} has no label column beside its {len(names):,} columns. Add one named label.")
     choices = some_of([names[at] for at in columns]) if names else "first, last"
@@ -53,6 +63,28 @@ def find_roles(names: list[str], columns: Sequence[np.ndarray]) -> tuple[int | N
             roles = {part: role_of(part) for part in parts}
             return at, np.array([roles[str(cell)] for cell in columns[at]], np.int8)
     return None, None
+
+
+def group_keys(
+    file: File, names: list[str], columns: Sequence[np.ndarray], reading: Reading, ledger: Ledger
+) -> np.ndarray | None:
+    """Each row's value in the group column, if the table has that. Without one, a likely column is pointed out."""
+    if reading.group_column:
+        wanted = column_key(reading.group_column)
+        return as_keys(columns[names.index(wanted)]) if wanted in names else None
+    for name, cells in zip(names, () if ledger.keeps_unlabelled else columns, strict=False):
+        if SUBJECT_NAMES.fullmatch(spelling(name)) and 1 < len(set(map(str, cells))) < len(cells):
+            ledger.note(
+                f"Images in {file.name} share a {name}. If one {name} must not be on both sides of the split, give "
+                f"--group-column {shlex.quote(name)}."
+            )
+    return None
+
+
+def as_keys(cells: np.ndarray) -> np.ndarray:
+    """Text that is equal for equal values, and empty for a missing one."""
+    keys = ("" if cell is None else class_name(cell) for cell in cells)
+    return np.array([key * (key.casefold() not in MISSING) for key in keys], object)
 
 
 def row_labels(cells: np.ndarray, place: Callable[[int], str]) -> np.ndarray:

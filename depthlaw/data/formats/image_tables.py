@@ -8,14 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from depthlaw.data.bounds import MAX_CLASSES
-from depthlaw.data.formats.columns import ROW_NUMBER, choose_label, column_key, find_roles, row_labels
+from depthlaw.data.formats.columns import ROW_NUMBER, choose_label, column_key, find_roles, group_keys, row_labels
 from depthlaw.data.formats.csv_cells import is_number, read_cells
 from depthlaw.data.formats.listing import File
 from depthlaw.data.labels import class_name, is_whole
 from depthlaw.data.names import role_of
-from depthlaw.data.pieces import Ledger, Piece, UnusableError, same_role
+from depthlaw.data.pieces import Ledger, Piece, UnusableError, in_groups, same_role
 from depthlaw.data.pixels import flat_shape
 from depthlaw.errors import DepthlawError
+from depthlaw.settings.reading import Reading
 
 ROWS_A_CHUNK = 1024
 
@@ -35,7 +36,7 @@ class Rows:
         return f"{self.file}, {self.unit} {self.lines[row]}"
 
 
-def read_csv(file: File, label_column: str | None, ledger: Ledger) -> Piece:
+def read_csv(file: File, reading: Reading, ledger: Ledger) -> Piece:
     cells, lines, notes = read_cells(file)
     ledger.leave_out(len(notes), "line", f"of {file.name} outside its table", (f"line {line}" for line in notes))
     names = list(map(column_key, cells[0])) if _is_header(cells[0]) else []
@@ -44,7 +45,7 @@ def read_csv(file: File, label_column: str | None, ledger: Ledger) -> Piece:
         cells, lines = cells[body], lines[body]
     if not len(cells):
         raise UnusableError(f"{file} has a header and no images. Check the file.")
-    return images_in_rows(Rows(file, names, list(cells.T), lines), label_column, ledger)
+    return images_in_rows(Rows(file, names, list(cells.T), lines), reading, ledger)
 
 
 def _is_header(cells: np.ndarray) -> bool:
@@ -60,13 +61,15 @@ def _packed(cell: object) -> list[str]:
     return values if flat_shape(len(values)) and all(map(is_number, values[:4])) else []
 
 
-def images_in_rows(
-    rows: Rows, label_column: str | None, ledger: Ledger, found: tuple[int, np.ndarray] | None = None
-) -> Piece:
+def images_in_rows(rows: Rows, reading: Reading, ledger: Ledger, found: tuple[int, np.ndarray] | None = None) -> Piece:
     """`found` is the column that holds whole images, and those images, if the reader knows it."""
-    names, columns, wanted = rows.names, rows.columns, column_key(label_column or "")
+    names, columns, wanted = rows.names, rows.columns, column_key(reading.label_column or "")
     split, roles = find_roles(names, columns)
-    usable = [at for at in range(len(columns)) if at != split and not (names and ROW_NUMBER.fullmatch(names[at]))]
+    groups = in_groups(group_keys(rows.file, names, columns, reading, ledger))
+    spoken_for = {split, None if groups is None else names.index(column_key(reading.group_column or ""))}
+    usable = [
+        at for at in range(len(columns)) if at not in spoken_for and not (names and ROW_NUMBER.fullmatch(names[at]))
+    ]
     pixels = [found[0]] if found else [at for at in usable if _packed(columns[at][0])][:1] or _family(names, usable)
     others = sorted(set(usable) - set(pixels))
     if ledger.keeps_unlabelled and not pixels and flat_shape(len(usable)):
@@ -80,14 +83,14 @@ def images_in_rows(
             )
         label = _likely_end(rows, usable[0], usable[-1]) if label is None else label
         pixels = [at for at in usable if at != label]
-    unused = [names[at] or "(unnamed)" for at in sorted(set(range(len(names))) - {*pixels, label, split})]
+    unused = [names[at] or "(unnamed)" for at in sorted(set(range(len(names))) - {*pixels, label, *spoken_for})]
     ledger.leave_out(len(unused), "column", f"of {rows.file.name}", unused)
     images = found[1] if found else _numbers(rows, pixels)
     roles = same_role(role_of(*rows.file.route), len(images)) if roles is None else roles
     if label is None:
         return Piece(str(rows.file), images, np.full(len(images), "", object), roles)
     name = names[label] if names else "first" if label == 0 else "last"
-    return Piece(str(rows.file), images, row_labels(columns[label], rows.place), roles, name)
+    return Piece(str(rows.file), images, row_labels(columns[label], rows.place), roles, name, groups=groups)
 
 
 def _family(names: list[str], columns: list[int]) -> list[int]:

@@ -6,16 +6,18 @@ import os
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, Self
 
-from depthlaw.data.bounds import MAX_BYTES, check_at_most
+from depthlaw.data.bounds import MAX_BYTES, MAX_NESTING, check_at_most
 from depthlaw.errors import DepthlawError
 
 JUNK = ("__MACOSX", "@eaDir", "__pycache__", "Thumbs.db", "desktop.ini")
+UTF8_FLAG = 1 << 11
+FLATTEN = "Move the images nearer the top"
 DAMAGE = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile, NotImplementedError)
 
 
@@ -45,6 +47,11 @@ class File:
         """In lower case, and without a last `.gz`."""
         return os.path.splitext(self.name.lower().removesuffix(".gz"))[1]
 
+    def is_named(self, name: str) -> bool:
+        """Whether a user who typed this meant this file, by its path within the data or from the current folder."""
+        typed = Path(name).expanduser()
+        return typed.parts == self.route[-len(typed.parts) :] or typed.resolve() == Path(self.path).resolve()
+
     @contextmanager
     def unpacked(self) -> Iterator[Any]:
         """The content as a stream. Browsers unpack a `.gz` and keep its name, so the first bytes say if it is one."""
@@ -71,10 +78,19 @@ def list_folder(folder: Path) -> list[File]:
     found = []
     for parent, folders, names in os.walk(folder, followlinks=True, onerror=_raise):
         here = Path(parent)
+        check_at_most(folder, len(here.parts) - len(folder.parts), MAX_NESTING, "levels of folders", FLATTEN)
         above = {each.resolve() for each in (here, *here.parents)}
         folders[:] = [name for name in folders if not _is_junk(name) and (here / name).resolve() not in above]
         found += [File.at(here / name, folder) for name in names if not _is_junk(name)]
     return sorted(found, key=lambda file: file.route)
+
+
+def _name_of(member: zipfile.ZipInfo) -> str:
+    """macOS and Linux write UTF-8 names without the flag that says so, and `zipfile` then reads them as CP437."""
+    with suppress(UnicodeError):
+        if not member.flag_bits & UTF8_FLAG:
+            return member.filename.encode("cp437").decode()
+    return member.filename
 
 
 def list_zip(file: File, stack: ExitStack) -> list[File]:
@@ -89,7 +105,8 @@ def list_zip(file: File, stack: ExitStack) -> list[File]:
         raise DepthlawError(f"{file} has a password. Unpack it, and give the folder.")
     found = []
     for member in members:
-        inner = [name for name in member.filename.replace("\\", "/").split("/") if name not in ("", ".")]
+        inner = [name for name in _name_of(member).replace("\\", "/").split("/") if name not in ("", ".")]
+        check_at_most(file, len(inner) - 1, MAX_NESTING, "levels of folders", FLATTEN)
         if not any(map(_is_junk, inner)):
             route = (*file.route[:-1], Path(file.name).stem, *inner)
             found.append(File(f"{file}/{'/'.join(inner)}", route, member.file_size, partial(archive.open, member)))

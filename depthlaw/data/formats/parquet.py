@@ -15,9 +15,10 @@ from depthlaw.data.formats.listing import DAMAGE, File
 from depthlaw.data.labels import class_name
 from depthlaw.data.pieces import Ledger, Piece, UnusableError
 from depthlaw.errors import DepthlawError
+from depthlaw.settings.reading import Reading
 
 
-def read_parquet(file: File, label_column: str | None, ledger: Ledger) -> Piece:
+def read_parquet(file: File, reading: Reading, ledger: Ledger) -> Piece:
     import pyarrow as pa
     from pyarrow import parquet
 
@@ -38,7 +39,7 @@ def read_parquet(file: File, label_column: str | None, ledger: Ledger) -> Piece:
     whole = [at for at, column in enumerate(columns) if _holds_an_image(column[0])]
     whole.sort(key=lambda at: names[at] not in ("image", "img", "pixels", "x"))
     found = (whole[0], _images(file, table.column(whole[0]).to_pylist())) if whole else None
-    piece = images_in_rows(Rows(file, names, columns, np.arange(table.num_rows), "row"), label_column, ledger, found)
+    piece = images_in_rows(Rows(file, names, columns, np.arange(table.num_rows), "row"), reading, ledger, found)
     titles = _class_titles(table.schema.metadata or {}, piece.label_column)
     # Where Hugging Face names the classes, -1 marks an image whose label is withheld.
     return replace(piece, titles=titles, labels=np.where(piece.labels == "-1", "", piece.labels)) if titles else piece

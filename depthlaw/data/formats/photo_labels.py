@@ -1,195 +1,212 @@
-"""Labels for image files, from tables that list them and from the folders that hold them."""
+"""Reads image files as labelled data. It lists every way that it finds, and refuses to guess among several."""
 
-import json
-import os
+import re
+import shlex
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
-from itertools import takewhile
-from typing import NamedTuple
+from itertools import product
 
 import numpy as np
 
-from depthlaw.data.formats import csv_cells
-from depthlaw.data.formats.class_folders import label_by_folder
-from depthlaw.data.formats.columns import ROW_NUMBER, choose_label, column_key, find_roles, row_labels
+from depthlaw.data.formats.class_folders import by_folders, by_names
+from depthlaw.data.formats.columns import column_key, group_keys
+from depthlaw.data.formats.image_sets import (
+    ROBOFLOW,
+    globs_of_sets,
+    matching,
+    namesakes,
+    original_stem,
+    without_annotations,
+)
+from depthlaw.data.formats.labelling import Labelling, Standing
 from depthlaw.data.formats.listing import File
-from depthlaw.data.labels import class_name
-from depthlaw.data.names import Role, only_names_a_part, role_in, role_of, words
+from depthlaw.data.formats.photo_tables import PhotoTable, by_tables
+from depthlaw.data.labels import class_name, in_natural_order, spelling
+from depthlaw.data.names import Role, role_of
 from depthlaw.data.pieces import Ledger, Piece, UnusableError
 from depthlaw.errors import DepthlawError
+from depthlaw.settings.reading import BY_FOLDERS, BY_NAMES, Reading
+from depthlaw.support.terminal import some_of
 
-SUFFIXES = (*csv_cells.SUFFIXES, ".jsonl")
-MOST_COLUMNS = 1100
-MOST_BYTES_A_PHOTO = 5000
-
-Labels = dict[File, tuple[str, Role]]
-
-
-class PhotoTable(NamedTuple):
-    """A table in which one column names image files."""
-
-    file: File
-    names: list[str]
-    """Of the columns. There are none if it has no header."""
-    rows: np.ndarray
-    lines: np.ndarray
-    photos: list[File | None]
-    """The file that each row names."""
-    others: list[int]
-    """The columns that name no files."""
+MOST_READINGS = 12
+LEVELS = ("", "first", "last")
 
 
-def find_photo_tables(files: Sequence[File], photos: Sequence[File]) -> list[PhotoTable]:
-    """Those of `files` that list some of the photos. Kaggle's sample submissions list them with made-up labels."""
-    largest = 10**6 + MOST_BYTES_A_PHOTO * len(photos)
-    tables = [f for f in files if f.suffix in SUFFIXES and "submission" not in words(f.name) and f.size < largest]
-    by_name = defaultdict(list)
-    for photo in photos if tables else ():
-        for name in {photo.name.casefold(), class_name(os.path.splitext(photo.name)[0]).casefold()}:
-            by_name[name].append(photo)
-    return [table for file in tables if photos and (table := _as_photo_table(file, by_name))]
+class _UnclearError(DepthlawError):
+    def __init__(self, message: str, readings: Sequence[Labelling]) -> None:
+        super().__init__(message)
+        self.readings = readings
 
 
-def _as_photo_table(file: File, by_name: dict[str, list[File]]) -> PhotoTable | None:
-    try:
-        rows, lines = _json_lines(file) if file.suffix == ".jsonl" else csv_cells.read_cells(file)[:2]
-    except UnusableError:
-        return None
-    except DepthlawError:
-        if file.suffix == ".txt":  # prose, whose quotes need not match
-            return None
-        raise
-    if not 2 <= rows.shape[1] <= MOST_COLUMNS:
-        return None
-    # A column of row numbers or of class numbers may match files named 0.png, 1.png, ..., so real names come first.
-    sample = rows[:: max(1, len(rows) // 200)]
-    scores = [len({_named(cell, file, by_name) for cell in column} - {None}) for column in sample.T]
-    fitting = [at for at, score in enumerate(scores) if score > 1 and 2 * score >= max(scores)]
-    if not fitting or 10 * max(scores) < len(sample):
-        return None
-    at = min(fitting, key=lambda at: (csv_cells.is_number(rows[-1, at]), rows[0, at] == "", -scores[at]))
-    photos = [_named(cell, file, by_name) for cell in rows[:, at]]
-    start = int(photos[0] is None and not any(map(csv_cells.is_number, rows[0])))
-    names = list(map(column_key, rows[0])) if start else []
-    others = [n for n in range(rows.shape[1]) if n != at and not (names and ROW_NUMBER.fullmatch(names[n]))]
-    return PhotoTable(file, names, rows[start:], lines[start:], photos[start:], others)
-
-
-def _json_lines(file: File) -> tuple[np.ndarray, np.ndarray]:
-    """Hugging Face's `metadata.jsonl` as a header and rows."""
-    with file.unpacked() as stream:
-        try:
-            records = [dict(json.loads(line)) for line in stream if line.strip()]
-        except (ValueError, TypeError, RecursionError) as error:
-            raise DepthlawError(f"{file} does not have a JSON object on each line. Mend it.") from error
-    names = list(dict.fromkeys(key for record in records for key in record))
-    rows = [names, *(["" if record.get(key) is None else str(record[key]) for key in names] for record in records)]
-    return np.array(rows, object), np.arange(len(rows))
-
-
-def _named(cell: str, table: File, by_name: dict[str, list[File]]) -> File | None:
-    """The photo that a cell names. Among files of one name, the cell's folders decide, and then the table's place."""
-    *folders, name = cell.strip().casefold().replace("\\", "/").split("/")
-    found = by_name.get(name) or by_name.get(class_name(name), [])
-    if len(found) < 2:
-        return found[0] if found else None
-
-    def nearness(photo: File) -> tuple[int, int, bool]:
-        own = [each.casefold() for each in photo.route[-2::-1]]
-        same_part = role_of(*photo.route[:-1]) == role_of(*table.route)
-        return _shared(own, folders[::-1]), _shared(photo.route, table.route), same_part
-
-    *_, second, best = sorted(found, key=nearness)
-    return best if nearness(best) > nearness(second) else None
-
-
-def _shared(first: Sequence[str], second: Sequence[str]) -> int:
-    """How many names two routes begin with alike."""
-    return len(list(takewhile(bool, map(str.__eq__, first, second))))
-
-
-def _listed(table: PhotoTable, wanted: str, needed: bool, ledger: Ledger) -> tuple[Labels, str]:
-    """The labels that a table gives, and their column's name. A table that is not `needed` must name that column."""
-    names, rows = table.names, table.rows
-    split, roles = find_roles(names, list(rows.T))
-    others = [at for at in table.others if at != split]
-    flags = rows[:, others]
-    if names and len(others) > 1 and not wanted and np.isin(flags, ("0", "1", "0.0", "1.0")).all():
-        one_hot = flags.astype(float).astype(bool)
-        if one_hot.sum(axis=1).max() > 1:
-            raise DepthlawError(f"{table.file} gives some images several labels. Give --label-column one column.")
-        cells, column = np.where(one_hot.any(axis=1), np.array(names)[others][one_hot.argmax(axis=1)], ""), "first"
-    else:
-        at = choose_label(table.file, names, others if names or wanted else others[:1], wanted, needed)
-        if at is None:
-            return {}, ""
-        cells, column = rows[:, at], names[at] if names else "first"
-    labels = row_labels(cells, lambda row: f"{table.file}, line {table.lines[row]}")
-    absent = [f"line {line}" for line, photo in zip(table.lines, table.photos, strict=True) if photo is None]
-    ledger.leave_out(len(absent), "row", f"of {table.file.name} whose image was not found", absent)
-    found: Labels = {}
-    for row, (photo, label) in enumerate(zip(table.photos, labels, strict=True)):
-        if photo and label:
-            parts = [name for name in photo.route[:-1] if only_names_a_part(name) and class_name(name) != label]
-            named = [table.file.name] if role_in(table.file.name) is not None else []
-            role = role_of(*photo.route[:-2], *parts, *named) if roles is None else Role(roles[row])
-            if found.setdefault(photo, (label, role))[0] != label:
-                raise DepthlawError(
-                    f"{table.file}, line {table.lines[row]}: {photo.name} has a second label. Give one label an image."
-                )
-    return found, column
+def usable_photos(photos: Sequence[File], reading: Reading) -> list[File]:
+    return matching(photos, reading.images) if reading.images else without_annotations(photos)
 
 
 def label_photos(
-    source: object, photos: Sequence[File], tables: Sequence[PhotoTable], label_column: str | None, ledger: Ledger
+    source: object, photos: Sequence[File], tables: Sequence[PhotoTable], reading: Reading, ledger: Ledger
 ) -> Piece:
-    wanted = column_key(label_column or "")
-    by_level = wanted in ("", "first", "last")
-    if not by_level and not any(wanted in table.names for table in tables):
-        raise DepthlawError(
-            f"{source} has no table of its images with a column named {wanted}. Give --label-column such a column, "
-            "or first or last for the outer or inner folders."
-        )
-    by_folder: Labels = {}
-    doubt = None
-    try:
-        by_folder = label_by_folder(source, photos, wanted) if by_level else {}
-    except DepthlawError as error:
-        doubt = error
-    listed: Labels = {}
-    column, unused = "first", []
-    for table in tables:
-        needed = not ledger.keeps_unlabelled and any(photo and photo not in by_folder for photo in table.photos)
-        found: Labels = {}
-        with suppress(UnusableError):
-            found, name = _listed(table, wanted if needed or wanted in table.names else "", needed, ledger)
-        if clash := next((photo for photo in found if listed.get(photo, found[photo])[0] != found[photo][0]), None):
-            raise DepthlawError(f"{table.file} and another table give {clash} different labels. Move one of them away.")
-        listed, column = listed | found, name if found else column
-        unused += [] if found else [table.file]
-    if doubt and not listed and not ledger.keeps_unlabelled:
-        raise doubt
-    ledger.leave_out_files(unused, "with no labels")
-
-    labels = _joined(by_folder, listed, ledger)
+    usable = usable_photos(photos, reading)
     if ledger.keeps_unlabelled:
-        labels = {photo: labels.get(photo, ("", Role.TEST)) for photo in photos}
-    if not labels:
+        chosen = _for_a_model(source, usable, tables, reading, ledger)
+    elif not (chosen := _choose(source, usable, tables, reading, ledger)).labels:
         raise UnusableError(
-            f"{source} has images, but no classes to tell apart. Put them in a subfolder for each class, or add a CSV "
-            "with a column of file names and a column named label."
+            f"{source} has images, but no classes to tell apart. Put them in a subfolder for each class, add a CSV "
+            f"with a column of file names and a column named label, or give --labels {BY_FOLDERS} or {BY_NAMES}."
         )
-    ledger.leave_out_files([photo for photo in photos if photo not in labels], "with no label", "image")
-    names, roles = zip(*labels.values(), strict=True)
-    return Piece(str(source), np.array(list(labels)), np.array(names, object), np.array(roles, np.int8), column)
+    roles = _roles(chosen.labels, tables, ledger)
+    twins = namesakes({photo: (label, roles[photo]) for photo, label in chosen.labels.items()})
+    if not reading.images:
+        _check_one_set(source, chosen, twins, tables)
+
+    for table in tables:
+        absent = [f"line {line}" for line, found in zip(table.lines, table.photos, strict=True) if not found]
+        if table.file in chosen.tables:
+            ledger.leave_out(len(absent), "row", f"of {table.file.name} whose image was not found", absent)
+    unused = [table.file for table in tables if table.file not in chosen.tables and set(table.roles) == {None}]
+    ledger.leave_out_files(unused, "with no labels")
+    kept = list(usable if reading.images else photos) if ledger.keeps_unlabelled else sorted(chosen.labels, key=str)
+    left_out = set(photos) - set(kept)
+    why = "with no label, or that --images does not match" if reading.images else "with no label"
+    ledger.leave_out_files([photo for photo in photos if photo in left_out], why, "image")
+    return Piece(
+        str(source),
+        np.array(kept),
+        np.array([chosen.labels.get(photo, "") for photo in kept], object),
+        np.array([roles.get(photo, Role.TEST) for photo in kept], np.int8),
+        chosen.column,
+        groups=_groups(kept, chosen, twins, tables, reading, ledger),
+    )
 
 
-def _joined(by_folder: Labels, listed: Labels, ledger: Ledger) -> Labels:
-    """Where tables and folders group the images alike, the folders name the classes. Otherwise the tables decide."""
-    pairs = {(listed[photo][0], by_folder[photo][0]) for photo in listed.keys() & by_folder.keys()}
-    folder_of = dict(pairs)
-    if len(pairs) == len(folder_of) == len(set(folder_of.values())):
-        return by_folder | {photo: (folder_of.get(name, name), role) for photo, (name, role) in listed.items()}
-    ledger.note("The labels come from the table, which groups the images otherwise than their folders do.")
-    return listed
+def _choose(
+    source: object, photos: Sequence[File], tables: Sequence[PhotoTable], reading: Reading, ledger: Ledger
+) -> Labelling:
+    """The labelling that the flags or the data single out. It has no labels if there is none."""
+    wanted, given = column_key(reading.label_column or ""), reading.labels
+    if given == BY_NAMES:
+        return next(iter(by_names(photos, asked_for=True)), Labelling("", {}))
+    folders = by_folders(photos, wanted, bool(given)) if given in (None, BY_FOLDERS) and wanted in LEVELS else []
+    # Beside class folders, first and last speak of those.
+    column = "" if folders else wanted
+    listed = by_tables(tables, column, column_key(reading.group_column or "")) if given != BY_FOLDERS else []
+    if given not in (None, BY_FOLDERS):
+        listed = [each for each in listed if any(file.is_named(given) for file in each.tables)]
+    names = [] if given or wanted not in LEVELS else by_names(photos, asked_for=False)
+
+    if stated := [each for each in listed if each.standing == Standing.STATED]:
+        listed, names = stated, []
+    elif wanted and folders:
+        listed = [each for each in listed if folders[0].joined_with(each)]
+    agreed = [both for one, other in product(folders, listed) if (both := one.joined_with(other))]
+    agreed = agreed or [one for one, other in product(folders + listed, names) if one.joined_with(other)]
+    if agreed and not (stated[1:] and len(agreed) < len(stated)):
+        return agreed[0]
+    if stated and folders:
+        ledger.note("The labels come from the table, which groups the images otherwise than their folders do.")
+    # Names are often those of a camera or a patient, so they count against folders only if every folder has them all.
+    crossing = [] if wanted else [each for each in names if all(_cross(each, other) for other in folders)]
+    implied = any(each.standing == Standing.IMPLIED for each in listed)
+    readings = stated or [*folders, *listed, *([] if implied else crossing)]
+    if len(readings) == 1 and readings[0].standing > Standing.POSSIBLE:
+        return readings[0]
+    if not readings:
+        return Labelling("", {})
+    raise _UnclearError(_labels_refusal(source, readings, tables), readings)
+
+
+def _cross(first: Labelling, second: Labelling) -> bool:
+    pairs = {(first.labels[photo], second.labels[photo]) for photo in first.labels.keys() & second.labels.keys()}
+    return len(pairs) == len(first.classes()) * len(second.classes())
+
+
+def _labels_refusal(source: object, readings: Sequence[Labelling], tables: Sequence[PhotoTable]) -> str:
+    if [each.flags for each in readings] == ["--label-column first", "--label-column last"]:
+        ways = (
+            f"For {len(each.labels):,} images in the classes {some_of(in_natural_order(each.classes()), 4)}, "
+            f"give {each.flags}."
+            for each in readings
+        )
+        return f"{source} can be read in two ways. {' '.join(ways)}"
+    lines = [f"{source} does not say which labels to use. Choose with the flags of one line:"]
+    lines += [f"  {each.flags}: {each.describe()}" for each in readings[:MOST_READINGS]]
+    open_tables = {file for each in readings if each.standing == Standing.POSSIBLE for file in each.tables}
+    for table in [each for each in tables if each.file in open_tables][:1]:
+        columns = some_of([table.names[at] for at in table.others], MOST_READINGS)
+        lines.append(f"{table.file.name} has no column named label. It takes --label-column one of: {columns}.")
+    return "\n".join(lines)
+
+
+def _for_a_model(
+    source: object, photos: Sequence[File], tables: Sequence[PhotoTable], reading: Reading, ledger: Ledger
+) -> Labelling:
+    """A trained model needs no labels, and the names of its classes settle which ones are meant."""
+    known = set(map(spelling, ledger.model_classes))
+
+    def known_share(labelling: Labelling) -> float:
+        return float(np.mean([spelling(name) in known for name in labelling.classes()] or [False]))
+
+    try:
+        chosen = _choose(source, photos, tables, reading, ledger)
+    except _UnclearError as doubt:
+        sure = [each for each in doubt.readings if each.standing > Standing.POSSIBLE and known_share(each) > 0.5]
+        chosen = sure[0] if len(sure) == 1 else Labelling("", {})
+        if not chosen.labels:
+            ledger.note(f"For an accuracy, choose the labels: {some_of([each.flags for each in doubt.readings])}.")
+    if not reading.labels and chosen.flags == f"--labels {BY_NAMES}" and not known_share(chosen):
+        return Labelling("", {})
+    in_folders = {photo: class_name(name) for photo in photos for name in photo.route[:-1] if spelling(name) in known}
+    return chosen if chosen.labels else Labelling(f"--labels {BY_FOLDERS}", in_folders)
+
+
+def _roles(labels: dict[File, str], tables: Sequence[PhotoTable], ledger: Ledger) -> dict[File, Role]:
+    """The part that a table puts each photo in, or else that its folders do."""
+    listed = defaultdict(set)
+    for photo, role in (each for table in tables for each in table.by_photo(table.roles)):
+        if role is not None:
+            listed[photo].add(role)
+    if 2 * sum({Role.TRAIN, Role.TEST} <= roles for roles in listed.values()) > len(listed):
+        ledger.note("The tables divide the images into parts in several ways, so none of those is used.")
+        listed.clear()
+    places = {(photo.route[:-1], label) for photo, label in labels.items()}
+    by_place = {
+        (route, label): role_of(*(name for name in route if spelling(class_name(name)) != spelling(label)))
+        for route, label in places
+    }
+    return {
+        photo: max(listed[photo]) if photo in listed else by_place[photo.route[:-1], label]
+        for photo, label in labels.items()
+    }
+
+
+def _check_one_set(source: object, chosen: Labelling, twins: list[list[File]], tables: Sequence[PhotoTable]) -> None:
+    """Photos that each have their own row in the table of labels are all meant, whatever their names."""
+    meant = {row[0] for table in tables if table.file in chosen.tables for row in table.photos if len(row) == 1}
+    twins = [group for group in twins if not meant.issuperset(group)]
+    if globs := globs_of_sets(twins, len(chosen.labels)):
+        example = " and ".join("/".join(photo.route) for photo in twins[0][:2])
+        lines = [f"{source} holds more than one set of images, such as {example}. Choose with the flag of one line:"]
+        for glob in (*globs, "*"):
+            lines.append(
+                f"  --images {shlex.quote(glob)}: {chosen.only(set(matching(list(chosen.labels), glob))).describe()}"
+            )
+        raise DepthlawError("\n".join(lines))
+
+
+def _groups(
+    photos: Sequence[File],
+    chosen: Labelling,
+    twins: list[list[File]],
+    tables: Sequence[PhotoTable],
+    reading: Reading,
+    ledger: Ledger,
+) -> np.ndarray:
+    """[photo, 2]: the photo that each is a version of, and its value in the group column."""
+    originals = {photo: f"file {group[0]}" for group in twins for photo in group}
+    for photo, label in chosen.labels.items():
+        if ROBOFLOW.search(re.sub(r"\.\w+$", "", photo.name)):
+            originals[photo] = f"{label}/{original_stem(photo)}"
+    in_column: dict[File, object] = {}
+    for table in tables:
+        if (keys := group_keys(table.file, table.names, list(table.rows.T), reading, ledger)) is not None:
+            in_column.update(table.by_photo(keys))
+    return np.array([[originals.get(photo, ""), in_column.get(photo, "")] for photo in photos], object)

@@ -1,12 +1,13 @@
 """Decodes many image files into one array, at one size and on one scale."""
 
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
 
-from depthlaw.data.bounds import check_unpacked
+from depthlaw.data.bounds import MAX_BYTES, check_at_most, check_memory
 from depthlaw.data.formats.listing import File
 from depthlaw.data.formats.photos import UnreadablePhotoError, fit_pixels, read_header, read_values, white_of
 from depthlaw.data.pieces import Ledger
@@ -33,13 +34,18 @@ def decode_photos(
     problems: list[UnreadablePhotoError] = []
     headers = _read_each(read_header, files, problems)
     height, width = size or _common_size([header[:2] for header in headers.values()] or [(1, 1)], side or RESIZED)
-    check_unpacked(source, 3 * len(files) * height * width)
+    types = {header.dtype for header in headers.values()} or {np.dtype(np.uint8)}
+    shape = (len(files), height, width, max((header.channels for header in headers.values()), default=1))
+    dtype = np.result_type(*types)
+    check_at_most(source, math.prod(shape) * dtype.itemsize, MAX_BYTES, "bytes unpacked")
+    check_memory(source, math.prod(shape) * dtype.itemsize)
+    images, places = np.empty(shape, dtype), {file: at for at, file in enumerate(files)}
 
-    def fitted(file: File) -> np.ndarray:
+    def decode(file: File) -> None:
         values = read_values(file)
-        return fit_pixels(values, (height, width, values.shape[2]))
+        images[places[file]] = fit_pixels(values, (height, width, values.shape[2]))
 
-    pictures = _read_each(fitted, list(headers), problems)
+    _read_each(decode, list(headers), problems)
     if len(problems) == 1:
         raise problems[0]
     if problems:
@@ -51,7 +57,9 @@ def decode_photos(
         ledger.note(f"Left out every frame but the first of {some_of(stacks, 4)}.")
     if any(header[:2] != (height, width) for header in headers.values()):
         ledger.note(f"Each image was cropped to its centre and scaled to {height}x{width}.")
-    return _stacked(pictures)
+    if len(types) > 1:
+        _to_sixteen_bits(images, files, np.array([headers[file].dtype.name for file in files]))
+    return images
 
 
 def _read_each(
@@ -81,18 +89,10 @@ def _common_size(sizes: list[tuple[int, int]], most: int) -> tuple[int, int]:
     return side, side
 
 
-def _stacked(pictures: dict[File, np.ndarray]) -> np.ndarray:
-    """Files of different bit depths are brought to 16 bits, each by the white of its own type."""
-    each = list(pictures.values())
-    types = np.array([picture.dtype.name for picture in each])
-    shape = max(picture.shape for picture in each)
-    images = np.empty((len(each), *shape), np.result_type(*{picture.dtype for picture in each}))
-    for at, picture in enumerate(each):
-        images[at] = picture
-    if len(set(types)) > 1:
-        groups = {}
-        for name, first in zip(*np.unique(types, return_index=True), strict=True):
-            images[types == name] *= 65535 // white_of(images[types == name].astype(name))
-            groups[f"the {name} files such as {list(pictures)[first]} (as 16 bits)"] = images[types == name]
-        check_one_scale(groups)
-    return images
+def _to_sixteen_bits(images: np.ndarray, files: Sequence[File], types: np.ndarray) -> None:
+    """Brings files of different bit depths to one scale, each by the white of its own type."""
+    groups = {}
+    for name, first in zip(*np.unique(types, return_index=True), strict=True):
+        images[types == name] *= 65535 // white_of(images[types == name].astype(name))
+        groups[f"the {name} files such as {files[first]} (as 16 bits)"] = images[types == name]
+    check_one_scale(groups)

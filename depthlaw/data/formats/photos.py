@@ -28,6 +28,9 @@ class Header(NamedTuple):
     """When upright, as the width is."""
     width: int
     has_more_frames: bool
+    channels: int
+    dtype: np.dtype
+    """Of the values that `read_values` gives, as `channels` is."""
 
 
 def is_photo(file: File) -> bool:
@@ -53,22 +56,29 @@ def read_header(file: File) -> Header:
     with _opened(file) as image:
         sideways = image.format != "TIFF" and image.getexif().get(0x0112, 1) in (5, 6, 7, 8)
         height, width = image.size if sideways else (image.height, image.width)
-        return Header(height, width, image.format != "MPO" and getattr(image, "is_animated", False))
+        more = image.format != "MPO" and getattr(image, "is_animated", False)
+        return Header(height, width, more, *_form_of(image.mode))
+
+
+def _form_of(mode: str) -> tuple[int, np.dtype]:
+    """The channels and the type that an image of this Pillow mode is read in. Deep grey keeps its type."""
+    deep = np.uint16 if mode.startswith("I;16") else {"I": np.int32, "F": np.float32}.get(mode)
+    return 1 if deep or mode in ("1", "L", "LA") else 3, np.dtype(deep or np.uint8)
 
 
 def read_values(file: File) -> np.ndarray:
-    """[row, column, channel], upright, grey or RGB, on white where it is transparent. Deep grey keeps its type."""
+    """[row, column, channel], upright, grey or RGB, on white where it is transparent."""
     with _opened(file) as stored:
         image = ImageOps.exif_transpose(stored)
-        if image.mode.startswith(("I", "F")):
+        channels, dtype = _form_of(image.mode)
+        if dtype != np.uint8:
             values = np.asarray(image)[..., None]
             if not np.isfinite(values).all():
                 raise ValueError("a pixel is NaN or infinite")
-            return values.astype(np.uint16) if image.mode.startswith("I;16") else values
-        grey = image.mode in ("1", "L", "LA")
+            return values.astype(dtype)
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        return np.atleast_3d(np.asarray(image.convert("L" if grey else "RGB")))
+        return np.atleast_3d(np.asarray(image.convert("L" if channels == 1 else "RGB")))
 
 
 def white_of(values: np.ndarray) -> int:

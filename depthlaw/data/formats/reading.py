@@ -7,15 +7,20 @@ from itertools import combinations
 from pathlib import Path
 
 from depthlaw.data.formats import arrays, csv_cells, idx
+from depthlaw.data.formats.columns import column_key
+from depthlaw.data.formats.image_sets import matching
 from depthlaw.data.formats.image_tables import read_csv
 from depthlaw.data.formats.listing import File, list_folder, list_zip
+from depthlaw.data.formats.own_files import written_by_depthlaw
 from depthlaw.data.formats.parquet import read_parquet
-from depthlaw.data.formats.photo_labels import find_photo_tables, label_photos
+from depthlaw.data.formats.photo_labels import LEVELS, label_photos, usable_photos
+from depthlaw.data.formats.photo_tables import SUFFIXES as TABLE_SUFFIXES
+from depthlaw.data.formats.photo_tables import PhotoTable, find_photo_tables, read_table
 from depthlaw.data.formats.photos import is_photo
 from depthlaw.data.names import set_name
 from depthlaw.data.pieces import Ledger, Piece, UnusableError
 from depthlaw.errors import DepthlawError
-from depthlaw.settings.reading import Reading
+from depthlaw.settings.reading import BY_FOLDERS, BY_NAMES, Reading
 from depthlaw.support.terminal import some_of
 
 SAVE = 'then save it with np.savez("data.npz", x=images, y=labels)'
@@ -58,13 +63,12 @@ def _foreign(files: Sequence[File]) -> str:
 
 def read_path(path: Path, reading: Reading, ledger: Ledger, stack: ExitStack) -> list[Piece]:
     """Photos in the pieces can be opened until `stack` closes."""
-    label_column = reading.label_column
     if path.is_dir():
-        return _read_files(path, list_folder(path), label_column, ledger, stack)
+        return _read_files(path, list_folder(path), reading, ledger, stack)
     file = File.at(path)
     kind = _kind(file)
     if kind in ("CSV", "Parquet") or file.suffix == ".zip" or (kind == "images" and ledger.keeps_unlabelled):
-        return _read_files(path, [file], label_column, ledger, stack)
+        return _read_files(path, [file], reading, ledger, stack)
     if (refusal := _foreign([file])) or kind == "images" or not (kind or file.suffix == ""):
         raise DepthlawError(refusal or f"{path} is not a dataset that depthlaw reads. {KNOWN}.")
     # A file that holds only images has its labels in a file beside it.
@@ -72,22 +76,24 @@ def read_path(path: Path, reading: Reading, ledger: Ledger, stack: ExitStack) ->
     labels = [each for each in beside if _kind(each) == kind and set_name(each.name) & {*arrays.LABEL_WORDS}]
     own = set_name(file.name) - arrays.KIND_WORDS
     pairs = [
-        each for each in labels if kind != "NumPy" or label_column or set_name(each.name) - arrays.KIND_WORDS == own
+        each
+        for each in labels
+        if kind != "NumPy" or reading.label_column or set_name(each.name) - arrays.KIND_WORDS == own
     ]
-    return _one_set(path, arrays.read_arrays(path, [file, *pairs], label_column, ledger, only=file), ledger)
+    return _one_set(path, arrays.read_arrays(path, [file, *pairs], reading, ledger, only=file), ledger)
 
 
-def _read_files(
-    source: Path, files: list[File], label_column: str | None, ledger: Ledger, stack: ExitStack
-) -> list[Piece]:
+def _read_files(source: Path, files: list[File], reading: Reading, ledger: Ledger, stack: ExitStack) -> list[Piece]:
     """The data is the IDX files if there are any, and otherwise the kind of file that has the most bytes."""
     for _ in range(2):  # a download is often a zip of zips
         if not any(_kind(file) in ("images", "IDX", "NumPy", "Parquet") for file in files):
             names = {file.route for file in files}
             packed = [f for f in files if f.suffix == ".zip" and (*f.route[:-1], f.name[:-4]) not in names]
             files = [each for file in files for each in (list_zip(file, stack) if file in packed else [file])]
+    files = _chosen(source, files, reading, ledger)
     kinds: dict[str, list[File]] = defaultdict(list)
-    tables = find_photo_tables(files, list(filter(is_photo, files)))
+    photos = list(filter(is_photo, files))
+    tables = find_photo_tables(files, usable_photos(photos, reading))
     listing = {table.file for table in tables}
     for file in files:
         if kind := "images" if file in listing else _kind(file):
@@ -98,11 +104,12 @@ def _read_files(
         attempt = Ledger(ledger.model_classes)
         try:
             if kind == "images":
-                pieces = [label_photos(source, list(filter(is_photo, files)), tables, label_column, attempt)]
+                _check_table_is_there(files, tables, reading)
+                pieces = [label_photos(source, photos, tables, reading, attempt)]
             elif kind in ("IDX", "NumPy"):
-                pieces = _one_set(source, arrays.read_arrays(source, kinds[kind], label_column, attempt), attempt)
+                pieces = _one_set(source, arrays.read_arrays(source, kinds[kind], reading, attempt), attempt)
             else:
-                pieces = _one_set(source, _read_tables(kinds[kind], label_column, attempt), attempt)
+                pieces = _one_set(source, _read_tables(kinds[kind], reading, attempt), attempt)
         except UnusableError as error:
             refusals.append(str(error))
             continue
@@ -120,13 +127,55 @@ def _read_files(
     )
 
 
-def _read_tables(files: Sequence[File], label_column: str | None, ledger: Ledger) -> dict[Piece, frozenset[str]]:
+def _chosen(source: Path, files: list[File], reading: Reading, ledger: Ledger) -> list[File]:
+    """Without what depthlaw wrote or `--images` rules out, and with a table of labels that lies elsewhere."""
+    if reading.images and not (matched := matching(files, reading.images)):
+        example = f" It has paths such as {'/'.join(files[0].route)}." if files else ""
+        raise DepthlawError(f"--images {reading.images} matches no file in {source}.{example} Give another pattern.")
+    if reading.images and not any(map(is_photo, matched)):
+        ledger.leave_out_files(sorted(set(files) - set(matched), key=str), "that --images does not match")
+        files = matched
+    if reading.labels not in (None, BY_FOLDERS, BY_NAMES):
+        assert reading.labels
+        if not any(file.is_named(reading.labels) for file in files if file.suffix in TABLE_SUFFIXES):
+            if not (table := Path(reading.labels).expanduser()).is_file():
+                raise DepthlawError(f"--labels {table} is not a file. Give a CSV, or {BY_FOLDERS} or {BY_NAMES}.")
+            files = [*files, File.at(table)]
+    if reading.labels and not any(map(is_photo, files)):
+        raise DepthlawError(f"--labels is for image files, and {source} has none. Leave it out.")
+    own = set(filter(written_by_depthlaw, files))
+    ledger.leave_out_files(sorted(own, key=str), "that depthlaw wrote")
+    if reading.labels and any(file.is_named(reading.labels) for file in own):
+        raise DepthlawError(f"{reading.labels} holds depthlaw's own predictions. Give a table of true labels.")
+    return [file for file in files if file not in own]
+
+
+def _check_table_is_there(files: Sequence[File], tables: Sequence[PhotoTable], reading: Reading) -> None:
+    """Refuses flags that speak of a table which lists none of the photos."""
+    columns = {column_key(each or "") for each in (reading.label_column, reading.group_column)} - {*LEVELS}
+    absent = [name for name in columns if not any(name in table.names for table in tables)]
+    given = reading.labels if reading.labels not in (BY_FOLDERS, BY_NAMES) else None
+    if not absent and (not given or any(table.file.is_named(given) for table in tables)):
+        return
+    listing, example = {table.file for table in tables}, "/".join(next(filter(is_photo, files)).route)
+    for file in (each for each in files if each.suffix in TABLE_SUFFIXES and each not in listing):
+        header = map(column_key, read_table(file)[0][:1].ravel())
+        if (given and file.is_named(given)) or not set(absent).isdisjoint(header):
+            raise DepthlawError(f"no column of {file} names the images, such as {example}. Make the names match.")
+    known = some_of(list(dict.fromkeys(name for table in tables for name in table.names)), 12)
+    raise DepthlawError(
+        f"no table of the images has a column named {absent[0] if absent else given}. "
+        + (f"Give one of: {known}." if known else "Add such a table, or leave the flag out.")
+    )
+
+
+def _read_tables(files: Sequence[File], reading: Reading, ledger: Ledger) -> dict[Piece, frozenset[str]]:
     """Each table of labelled images, with the name of its set. Faults in several files are named together."""
     pieces, faults, unusable = {}, [], {}
     for file in sorted(files, key=lambda file: -file.size):
         try:
             read = read_csv if _kind(file) == "CSV" else read_parquet
-            pieces[read(file, label_column, ledger)] = set_name(*file.route) - {"gz", file.suffix[1:]}
+            pieces[read(file, reading, ledger)] = set_name(*file.route) - {"gz", file.suffix[1:]}
         except UnusableError as error:
             unusable[file] = error
         except DepthlawError as error:
@@ -145,7 +194,7 @@ def _one_set(source: object, pieces: dict[Piece, frozenset[str]], ledger: Ledger
     for first, second in () if ledger.keeps_unlabelled else combinations(pieces, 2):
         if pieces[first] != pieces[second] and all(a & b for a, b in zip(facts[first], facts[second], strict=True)):
             raise DepthlawError(
-                f"{source} holds more than one dataset: {first.source}, and {second.source}. Give a folder with one "
-                "of them, or one file. If they are one dataset, name them alike and number them."
+                f"{source} holds more than one dataset: {first.source}, and {second.source}. Choose one with "
+                "--images GLOB, or give one file. If they are one dataset, name them alike and number them."
             )
     return list(pieces)

@@ -1,0 +1,43 @@
+"""Shows what was understood of some data, before anything trains on it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from depthlaw.support.terminal import say, some_of
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from depthlaw.data.dataset import Dataset
+    from depthlaw.run.runner import Runner
+
+MOST_CLASSES = 100
+
+
+def dataset_lines(dataset: "Dataset", split: str) -> list[str]:
+    """The plan's lines on the images, each class's count, and all that was left out or grouped."""
+    import numpy as np
+
+    from depthlaw.data.splits import split_notes
+
+    counts, shape = np.bincount(dataset.labels), "x".join(map(str, dataset.images.shape[1:]))
+    order = np.argsort(counts, stable=True) if len(counts) > MOST_CLASSES else range(len(counts))
+    classes = some_of([f"{dataset.classes[at]} ({counts[at]:,})" for at in order], MOST_CLASSES)
+    return [
+        f"Data    {dataset.name}: {len(dataset):,} images of {shape}, {len(counts):,} classes",
+        f"Classes {'from the rarest: ' * (len(counts) > MOST_CLASSES)}{classes}",
+        *(f"Note    {note}" for note in (*dataset.notes, *split_notes(dataset, split))),
+    ]
+
+
+def show_preview(console: "Console", path: Path | None, runner: "Runner", grids: Sequence[int]) -> None:
+    """Draws the first variant's training images, if a path was given."""
+    if path:
+        from depthlaw.data.splits import split_for
+        from depthlaw.report.preview import write_preview
+
+        config = runner.plan.configs[0]
+        dataset, settings = runner.workspace.dataset(config), runner.workspace.manifest(config).settings
+        write_preview(path, dataset, split_for(dataset, settings).train, grids, settings.detail)
+        say(console, f"Preview {path}")

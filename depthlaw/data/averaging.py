@@ -1,0 +1,30 @@
+"""Area averages of images, in whole numbers."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+CHUNK_PIXELS = 1 << 20
+
+
+def _overlaps(size: int, grid: int) -> np.ndarray:
+    """[cell, pixel]: the length that they share, in the largest unit that makes every length whole."""
+    cell, pixel = np.arange(grid)[:, None], np.arange(size)
+    shared = np.minimum((cell + 1) * size, (pixel + 1) * grid) - np.maximum(cell * size, pixel * grid)
+    return (np.maximum(shared, 0) // math.gcd(size, grid)).astype(np.float64)
+
+
+def averaging_matrix(size: int, grid: int, detail: int | None = None) -> np.ndarray:
+    """[cell, pixel]: whole weights that average a line of pixels to `grid` cells, by way of a smaller `detail`."""
+    if detail is None or detail >= grid:
+        return _overlaps(size, grid)
+    return _overlaps(detail, grid) @ _overlaps(size, detail)
+
+
+def area_sums(images: np.ndarray, indices: np.ndarray, grid: int, detail: int | None = None) -> Iterator[np.ndarray]:
+    """Chunks of area averages times a constant. They are whole and under 2^53, so any order of sums is exact."""
+    rows, columns = (averaging_matrix(size, grid, detail) for size in images.shape[1:3])
+    step = max(1, CHUNK_PIXELS // images[0].size)
+    for start in range(0, len(indices), step):
+        yield rows @ images[indices[start : start + step]].transpose(0, 3, 1, 2).astype(np.float64) @ columns.T

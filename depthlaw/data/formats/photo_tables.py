@@ -1,0 +1,191 @@
+"""Tables that list image files, and the labels, parts and groups that they give them."""
+
+import json
+import os
+import re
+import shlex
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+
+from depthlaw.data.formats import csv_cells
+from depthlaw.data.formats.columns import ROW_NUMBER, choose_label, column_key, find_roles, named_label, row_labels
+from depthlaw.data.formats.image_sets import shared_start
+from depthlaw.data.formats.labelling import Labelling, Standing
+from depthlaw.data.formats.listing import File
+from depthlaw.data.labels import class_name, could_be_classes, means_no_label
+from depthlaw.data.names import Role, role_in, role_of, words
+from depthlaw.data.pieces import UnusableError
+from depthlaw.errors import DepthlawError
+
+SUFFIXES = (*csv_cells.SUFFIXES, ".jsonl")
+MOST_COLUMNS = 1100
+MOST_BYTES_A_PHOTO = 5000
+GEOMETRY = re.compile(r"(.*[\W_])?(width|height|size|w|h|[xy]_?(min|max|\d))")
+UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
+"""Label Studio puts this before the name of each file that is uploaded to it."""
+
+Cell = TypeVar("Cell")
+
+
+@dataclass(frozen=True, eq=False)
+class PhotoTable:
+    file: File
+    names: list[str]
+    """Of the columns. There are none if it has no header."""
+    rows: np.ndarray
+    lines: np.ndarray
+    photos: list[list[File]]
+    """The files that each row names. A stem may name several."""
+    others: list[int]
+    """The columns that hold no file names, row numbers or parts."""
+    roles: Sequence[Role | None]
+    """The part that the table puts each row in, if it does."""
+
+    def by_photo(self, cells: Iterable[Cell]) -> Iterator[tuple[File, Cell]]:
+        return ((photo, cell) for photos, cell in zip(self.photos, cells, strict=True) for photo in photos)
+
+
+def find_photo_tables(files: Sequence[File], photos: Sequence[File]) -> list[PhotoTable]:
+    """Those of `files` that list some of the photos. Kaggle's sample submissions list them with made-up labels."""
+    largest = 10**6 + MOST_BYTES_A_PHOTO * len(photos)
+    tables = [f for f in files if f.suffix in SUFFIXES and "submission" not in words(f.name) and f.size < largest]
+    finder = _PhotoFinder(photos if tables else (), {table.route[:-1] for table in tables})
+    return [table for file in tables if photos and (table := _as_photo_table(file, finder))]
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text.strip().casefold())
+
+
+class _PhotoFinder:
+    def __init__(self, photos: Sequence[File], table_folders: set[tuple[str, ...]]) -> None:
+        self.table_folders, self.by_name = table_folders, defaultdict(list)
+        for photo in photos:
+            for name in {_folded(photo.name), _folded(class_name(os.path.splitext(photo.name)[0]))}:
+                self.by_name[name].append(photo)
+
+    def named(self, cell: str, table: File) -> list[File]:
+        """Among files of one name, the cell's folders decide, then the nearest table's, and then the table's part."""
+        *folders, name = _folded(cell).replace("\\", "/").split("/")
+        found = next(filter(None, map(self.by_name.get, (name, class_name(name), UPLOAD_PREFIX.sub("", name)))), [])
+        if len(found) < 2:
+            return found
+
+        def nearness(photo: File) -> tuple[int, bool, bool]:
+            route = photo.route[:-1]
+            shared = shared_start(list(map(_folded, route[::-1])), folders[::-1])
+            home = next((route[:end] for end in range(len(route), 0, -1) if route[:end] in self.table_folders), ())
+            return shared, table.route[: len(home)] == home, role_of(*route) == role_of(*table.route)
+
+        scores = list(map(nearness, found))
+        best = max(scores)
+        return [photo for photo, score in zip(found, scores, strict=True) if score == best]
+
+
+def read_table(file: File) -> tuple[np.ndarray, np.ndarray]:
+    """The rows, a header included, and their lines. There are none in prose or in an empty file."""
+    try:
+        return _json_lines(file) if file.suffix == ".jsonl" else csv_cells.read_cells(file)[:2]
+    except DepthlawError as error:
+        if isinstance(error, UnusableError) or file.suffix == ".txt":
+            return np.empty((0, 0), object), np.empty(0)
+        raise
+
+
+def _json_lines(file: File) -> tuple[np.ndarray, np.ndarray]:
+    """Hugging Face's `metadata.jsonl` as a header and rows."""
+    with file.unpacked() as stream:
+        try:
+            records = [dict(json.loads(line)) for line in stream if line.strip()]
+        except (ValueError, TypeError, RecursionError) as error:
+            raise DepthlawError(f"{file} does not have a JSON object on each line. Mend it.") from error
+    names = list(dict.fromkeys(key for record in records for key in record))
+    rows = [names, *(["" if record.get(key) is None else str(record[key]) for key in names] for record in records)]
+    return np.array(rows, object), np.arange(len(rows))
+
+
+def _as_photo_table(file: File, finder: _PhotoFinder) -> PhotoTable | None:
+    rows, lines = read_table(file)
+    if not (1 if role_in(file.name) is not None else 2) <= rows.shape[1] <= MOST_COLUMNS:
+        return None
+    # A column of row numbers or of class numbers may match files named 0.png, 1.png, ..., so real names come first.
+    sample = rows[:: max(1, len(rows) // 200)]
+    scores = [len({found[0] for cell in column if (found := finder.named(cell, file))}) for column in sample.T]
+    fitting = [at for at, score in enumerate(scores) if score > 1 and 2 * score >= max(scores)]
+    if not fitting or 10 * max(scores) < len(sample):
+        return None
+    at = min(fitting, key=lambda at: (csv_cells.is_number(rows[-1, at]), rows[0, at] == "", -scores[at]))
+    photos = [finder.named(cell, file) for cell in rows[:, at]]
+    start = int(not photos[0] and not any(map(csv_cells.is_number, rows[0])))
+    names, rows = list(map(column_key, rows[0])) if start else [], rows[start:]
+    split, parts = find_roles(names, list(rows.T))
+    roles = [role_in(file.name)] * len(rows) if parts is None else list(map(Role, parts))
+    others = [
+        n for n in range(rows.shape[1]) if n not in (at, split) and not (names and ROW_NUMBER.fullmatch(names[n]))
+    ]
+    return PhotoTable(file, names, rows, lines[start:], photos[start:], others, roles)
+
+
+def by_tables(tables: Sequence[PhotoTable], wanted: str, group_column: str) -> list[Labelling]:
+    """A labelling for each column that could hold the classes. Tables that go together, as parts do, make one."""
+    found: list[Labelling] = []
+    for table in tables:
+        others = [at for at in table.others if not table.names or table.names[at] != group_column]
+        for column, cells, standing in _label_columns(table, others, wanted):
+            own = _labelling(table, column, cells, standing, name_the_table=len(tables) > 1)
+            for at, earlier in enumerate(found if own.labels else ()):
+                fits = earlier.standing == standing and (standing > Standing.POSSIBLE or earlier.column == column)
+                if fits and all(earlier.labels.get(photo, label) == label for photo, label in own.labels.items()):
+                    found[at] = replace(earlier, labels=earlier.labels | own.labels, tables=earlier.tables + own.tables)
+                    break
+            else:
+                found += [own] if own.labels else []
+    return found
+
+
+def _label_columns(table: PhotoTable, others: list[int], wanted: str) -> list[tuple[str, np.ndarray, Standing]]:
+    names, rows, flags = table.names, table.rows, table.rows[:, others]
+    if names and others[1:] and wanted in ("", "first") and np.isin(flags, ("0", "1", "0.0", "1.0")).all():
+        one_hot = flags.astype(float).astype(bool)
+        if one_hot.sum(axis=1).max() == 1:
+            cells = np.where(one_hot.any(axis=1), np.array(names)[others][one_hot.argmax(axis=1)], "")
+            return [("first", cells, Standing.STATED)]
+    try:
+        at = choose_label(table.file, names, others, wanted, needed=False) if wanted else named_label(names, others)
+    except UnusableError:
+        return []
+    if at is not None:
+        return [(names[at] if names else wanted, rows[:, at], Standing.STATED)]
+    standing = Standing.POSSIBLE if names and others[1:] else Standing.IMPLIED
+    columns = [at for at in others if not GEOMETRY.fullmatch(names[at])] if names else others[:1]
+    return [
+        (names[at] if names else "first", rows[:, at], standing)
+        for at in columns
+        if could_be_classes(rows[:, at].tolist())
+    ]
+
+
+def _labelling(
+    table: PhotoTable, column: str, cells: np.ndarray, standing: Standing, name_the_table: bool
+) -> Labelling:
+    if standing == Standing.POSSIBLE:  # a slip in a column that may never be used is no reason to refuse
+        names = [class_name(cell) * (not means_no_label(cell)) for cell in cells]
+    else:
+        names = row_labels(cells, lambda row: f"{table.file}, line {table.lines[row]}").tolist()
+    labels: dict[File, str] = {}
+    for photos, label, line in zip(table.photos, names, table.lines, strict=True):
+        for photo in photos if label else ():
+            if labels.setdefault(photo, label) != label:
+                if standing < Standing.STATED:
+                    return Labelling("", {})
+                raise DepthlawError(
+                    f"{table.file}, line {line}: {photo.name} has a second label. Give one label an image."
+                )
+    flags = [f"--labels {shlex.quote('/'.join(table.file.route))}"] * (name_the_table or standing > Standing.POSSIBLE)
+    flags += [f"--label-column {shlex.quote(column)}"] * (standing == Standing.POSSIBLE)
+    return Labelling(" ".join(flags), labels, standing, column, [table.file])
