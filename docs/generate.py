@@ -72,7 +72,7 @@ def _by_arm(report: Report, title: str, cells: dict[tuple[float, float], str]) -
 def _study(report: Report, parent: Report | None = None) -> str:
     means = {(arm.grid, arm.depth): f"{arm.mean:.4f}" if arm.seeds else "diverged" for arm in report.arms}
     for grid, best in report.findings.best_sets.items():
-        means |= {(grid, depth): f"**{means[grid, depth]}**" for depth in best.best_set}
+        means |= {(grid, depth): f"**{means[grid, depth]}**" for depth in best.survivors}
     parts = [
         " ".join([sentences.scope(report), *(line for line in cautions(report) if "were mixed" not in line)]),
         _by_arm(report, "Depth", means),

@@ -311,6 +311,24 @@ READ = {
         "9 images",
     ),
     "names in parts": (lambda r: pictures(r, "training/k{y}_{i}.png", TRAIN, "testing/k{y} ({i}).png", TEST), 12, ""),
+    "parts at the start of each name": (
+        lambda r: pictures(r, "{y}/train_{i}.png", TRAIN, "{y}/test_{n}.png", TEST),
+        12,
+        "",
+    ),
+    "a column that marks the test images": (
+        lambda r: (
+            pictures(r, "p{i}.png", EVERY),
+            text(r / "m.csv", [["file", "kind", "is_valid"], *([f"p{i}.png", Y[i], i in TEST] for i in EVERY)]),
+        ),
+        12,
+        "",
+    ),
+    "classes that are about masks": (
+        lambda r: pictures(r, "with_mask{y}/{n}.png", TRAIN, "with_mask{y}/t{i}.png", TEST),
+        0,
+        "",
+    ),
     "names from two cameras": (lambda r: pictures(r, "{y}/IMG_{i}.png", TRAIN, "{y}/DSC_{i}.png", TEST), 0, ""),
     "a list with row numbers": (
         lambda r: (
@@ -476,8 +494,11 @@ CHOICES = {
         {"labels": "fine.csv"},
     ),
     "masks by their ending": (with_masks("{y}/a ({i}).png", "{y}/a ({i})_mask.png"), {"images": "!*_mask*"}),
-    "masks by their start": (with_masks("{y}/{i}.png", "{y}/mask_{i}.png"), {"images": "!*mask_*"}),
+    "masks by their start": (with_masks("{y}/{i}.png", "{y}/mask_{i}.png"), {"images": "!*mask*"}),
     "two endings": (with_masks("{y}/{i}_rgb.png", "{y}/{i}_outline.png"), {"images": "*rgb*"}),
+    "masks as a class": (with_masks("{y}/p{i}.png", "masks/p{i}.png"), {"images": "!*masks/*"}),
+    "masks as a class for each": (with_masks("{y}/p{i}.png", "{y}_mask/p{i}.png"), {"images": "!*_mask/*"}),
+    "turned copies": (with_masks("{y}/p{i}.png", "{y}/p{i}_rot90.png"), {"images": "!*_rot90*"}),
     "two suffixes": (with_masks("{y}/{i}.bmp", "{y}/{i}.png"), {"images": "*.bmp"}),
     "two trees": (with_masks("colour/{y}/{i}.png", "cut out/{y}/{i}.png"), {"images": "colour/*"}),
     "two folders for one table": (

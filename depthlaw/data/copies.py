@@ -40,7 +40,7 @@ def thumbnails(images: np.ndarray) -> np.ndarray:
 class NearCopies:
     def __init__(self, images: np.ndarray) -> None:
         self.thumbnails = thumbnails(images)
-        self.textured = self.thumbnails.any(axis=(1, 2))
+        self.textured: np.ndarray = np.asarray(self.thumbnails.any(axis=(1, 2)))
         self.points = _projected(self.thumbnails)
 
     def near_any(self, candidates: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -72,7 +72,7 @@ class NearCopies:
 
         asking, among = asking[self.textured[asking]], among[self.textured[among]]
         tree, step = None, 1
-        while len(asking := asking[np.flatnonzero(~settled[asking])]):
+        while len(asking := asking[~settled[asking]]):
             if tree is None or 2 * settled[among].sum() > len(among):
                 among = among[~settled[among]]
                 tree = KDTree(self.points[among], leafsize=64)

@@ -137,8 +137,12 @@ def _narrowing(report: Report, step: NextStep) -> str:
 def _equally_good(report: Report) -> Advice:
     findings = report.findings
     grid = findings.recommendation.grid if findings.recommendation else next(iter(findings.best_sets))
-    depths, size = findings.best_sets[grid].best_set, report.scale.size(grid)
-    opening = "No affordable run would narrow this much."
+    best, size = findings.best_sets[grid], report.scale.size(grid)
+    depths, opening = best.survivors, "No affordable run would narrow this much."
+    if best.untested:
+        opening += f" At {size}, depth {depth_list(best.untested)} has too few seeds to be tested."
+    if not depths:
+        return Advice(opening)
     if len(depths) == 1:
         return Advice(f"{opening} Depth {exact(depths[0])} is the best of those tried at {size}.")
     cheapest = min((arm for arm in report.at(grid) if arm.depth in depths), key=lambda arm: (arm.macs, arm.depth))

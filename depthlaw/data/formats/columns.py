@@ -10,7 +10,7 @@ import numpy as np
 from depthlaw.data.formats.csv_cells import is_number
 from depthlaw.data.formats.listing import File
 from depthlaw.data.labels import MISSING, class_name, is_whole, label_names, spelling
-from depthlaw.data.names import only_names_a_part, role_of
+from depthlaw.data.names import Role, only_names_a_part, role_in, role_of, words
 from depthlaw.data.pieces import Ledger, UnusableError
 from depthlaw.errors import DepthlawError
 from depthlaw.settings.reading import Reading
@@ -18,6 +18,7 @@ from depthlaw.support.terminal import some_of
 
 LABEL_NAMES = ("label", "labels", "class", "target", "y", "classid", "classname", "category", "finelabel")
 SPLIT_NAMES = ("split", "usage", "set", "subset", "part", "partition", "dataset", "fold", "phase")
+YES_OR_NO = {"1": True, "true": True, "0": False, "false": False}
 SUBJECT_NAMES = re.compile(r"(patient|subject|lesion|person|participant|writer|video|group)(id)?")
 ROW_NUMBER = re.compile(r"|id|index|image_?id|unnamed: \d+|__index_level_\d+__")
 
@@ -62,6 +63,10 @@ def find_roles(names: list[str], columns: Sequence[np.ndarray]) -> tuple[int | N
         if name in SPLIT_NAMES and all(map(only_names_a_part, parts := set(map(str, columns[at])))):
             roles = {part: role_of(part) for part in parts}
             return at, np.array([roles[str(cell)] for cell in columns[at]], np.int8)
+        if words(name)[:1] == ["is"] and (role := role_in(name)) is not None:  # such as is_test or is_valid
+            marked = np.array([YES_OR_NO.get(str(cell).casefold()) for cell in columns[at]])
+            if None not in marked:
+                return at, np.where(marked, role, Role.TEST if role is Role.TRAIN else Role.TRAIN).astype(np.int8)
     return None, None
 
 

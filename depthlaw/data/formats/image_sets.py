@@ -12,8 +12,8 @@ from depthlaw.data.formats.listing import File
 from depthlaw.data.labels import spelling
 from depthlaw.data.names import FILLERS
 
-ABOUT_IMAGES = re.compile(
-    r"(?<![a-z])(mask|annotation|label|groundtruth|gt|segmentation|seg|trimap|thumbnail)s?(?![a-z])"
+ANNOTATION = re.compile(
+    r"[_ .-]?(?<![a-zA-Z])(?i:(mask|annotation|label|ground.?truth|gt|segmentation|seg|trimap|thumbnail)s?)(?![a-z])"
 )
 ROBOFLOW = re.compile(r"\.rf\.[0-9a-zA-Z]+$")
 MOST_SETS = 6
@@ -47,28 +47,45 @@ def without_annotations(photos: Sequence[File]) -> list[File]:
     aside = {
         route
         for route in routes
-        if any(route[:at] in with_images and ABOUT_IMAGES.fullmatch(spelling(name)) for at, name in enumerate(route))
+        if any(route[:at] in with_images and ANNOTATION.fullmatch(name) for at, name in enumerate(route))
     }
     return [photo for photo in photos if photo.route[:-1] not in aside]
 
 
 def namesakes(places: Mapping[File, Hashable]) -> list[list[File]]:
     """The groups of photos that have the same place, such as a class, and the same name but for an ending."""
-    groups = defaultdict(list)
-    for photo, place in places.items():
-        stem = ABOUT_IMAGES.sub("", os.path.splitext(photo.name)[0].casefold()).strip("_-. ")
-        groups[place, re.sub(r"(?<=\d)\)?[_ .-]\D*$|\)$", "", stem)].append(photo)
+    stems = {photo: ANNOTATION.sub("", os.path.splitext(photo.name)[0]).strip("_ .-") for photo in places}
+    known, groups = {(places[photo], stem) for photo, stem in stems.items()}, defaultdict(list)
+    for photo, stem in stems.items():
+        starts = (stem[: ending.start()] for ending in re.finditer(r"[_ .-][^\W\d]", stem))
+        stem = next((start for start in starts if (places[photo], start) in known), stem)
+        groups[places[photo], re.sub(r"(?<=\d)[_ .-]\D+$", "", stem)].append(photo)
     return [group for group in groups.values() if group[1:]]
 
 
-def globs_of_sets(groups: Sequence[list[File]], photos: int) -> list[str]:
-    """An `--images` pattern for each set that some `namesakes` belong to, or none if the photos are one set."""
-    groups = [group for group in groups if not _are_copies(group)]
-    counts = Counter(glob for group in groups for glob in _globs(group))
-    annotated = any(ABOUT_IMAGES.search(glob.casefold()) for glob in counts)
-    if not annotated and (len(counts) > MOST_SETS or counts.total() < LEAST_SHARE * photos):
-        return []
-    return [glob for glob, _ in counts.most_common(MOST_SETS)]
+def find_sets(photos: Sequence[File], twins: Sequence[list[File]]) -> tuple[list[str], list[File]]:
+    """An `--images` pattern for each set of images and an example of namesakes, or nothing if the photos are one set.
+
+    `twins` are the namesakes within a class. Those in different classes are usually a numbering, and count only if
+    their suffixes differ or one is named as an annotation.
+    """
+    everywhere = namesakes(dict.fromkeys(photos))
+    marked = defaultdict(set)
+    for photo in photos:
+        for name in photo.route:
+            if found := ANNOTATION.search(name):
+                pattern = f"*{found[0]}*" if name == photo.name else f"*{escape(name[found.start() :])}/*"
+                marked[pattern].add(photo)
+    for pattern, own in marked.items():
+        mixed = [group for group in everywhere if not own.isdisjoint(group) and not own.issuperset(group)]
+        if sum(len(own.intersection(group)) for group in mixed) >= LEAST_SHARE * len(own):
+            return [f"!{pattern}", pattern], sorted(mixed[0], key=own.__contains__)[:: len(mixed[0]) - 1]
+    for groups in (twins, [group for group in everywhere if len({photo.suffix for photo in group}) == len(group)]):
+        groups = [group for group in groups if not _are_copies(group)]
+        counts = Counter(glob for group in groups for glob in _globs(group))
+        if len(counts) <= MOST_SETS and counts.total() >= max(1, LEAST_SHARE * len(photos)):
+            return list(counts), groups[0][:2]
+    return [], []
 
 
 def _are_copies(group: list[File]) -> bool:

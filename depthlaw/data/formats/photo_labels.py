@@ -12,7 +12,7 @@ from depthlaw.data.formats.class_folders import by_folders, by_names
 from depthlaw.data.formats.columns import column_key, group_keys
 from depthlaw.data.formats.image_sets import (
     ROBOFLOW,
-    globs_of_sets,
+    find_sets,
     matching,
     namesakes,
     original_stem,
@@ -22,7 +22,7 @@ from depthlaw.data.formats.labelling import Labelling, Standing
 from depthlaw.data.formats.listing import File
 from depthlaw.data.formats.photo_tables import PhotoTable, by_tables
 from depthlaw.data.labels import class_name, in_natural_order, spelling
-from depthlaw.data.names import Role, role_of
+from depthlaw.data.names import ROLES, Role, role_of
 from depthlaw.data.pieces import Ledger, Piece, UnusableError
 from depthlaw.errors import DepthlawError
 from depthlaw.settings.reading import BY_FOLDERS, BY_NAMES, Reading
@@ -159,7 +159,7 @@ def _for_a_model(
 
 
 def _roles(labels: dict[File, str], tables: Sequence[PhotoTable], ledger: Ledger) -> dict[File, Role]:
-    """The part that a table puts each photo in, or else that its folders do."""
+    """The part that a table puts each photo in, or else that its folders or the start of its name do."""
     listed = defaultdict(set)
     for photo, role in (each for table in tables for each in table.by_photo(table.roles)):
         if role is not None:
@@ -172,6 +172,10 @@ def _roles(labels: dict[File, str], tables: Sequence[PhotoTable], ledger: Ledger
         (route, label): role_of(*(name for name in route if spelling(class_name(name)) != spelling(label)))
         for route, label in places
     }
+    if set(by_place.values()) == {Role.TRAIN} and not listed:
+        by_name = {photo: ROLES.get(re.split(r"[^a-z]", photo.name.casefold())[0]) for photo in labels}
+        if None not in by_name.values():
+            return {photo: role or Role.TRAIN for photo, role in by_name.items()}
     return {
         photo: max(listed[photo]) if photo in listed else by_place[photo.route[:-1], label]
         for photo, label in labels.items()
@@ -181,9 +185,9 @@ def _roles(labels: dict[File, str], tables: Sequence[PhotoTable], ledger: Ledger
 def _check_one_set(source: object, chosen: Labelling, twins: list[list[File]], tables: Sequence[PhotoTable]) -> None:
     """Photos that each have their own row in the table of labels are all meant, whatever their names."""
     meant = {row[0] for table in tables if table.file in chosen.tables for row in table.photos if len(row) == 1}
-    twins = [group for group in twins if not meant.issuperset(group)]
-    if globs := globs_of_sets(twins, len(chosen.labels)):
-        example = " and ".join("/".join(photo.route) for photo in twins[0][:2])
+    globs, pair = ([], []) if meant >= chosen.labels.keys() else find_sets(list(chosen.labels), twins)
+    if globs:
+        example = " and ".join("/".join(photo.route) for photo in pair)
         lines = [f"{source} holds more than one set of images, such as {example}. Choose with the flag of one line:"]
         for glob in (*globs, "*"):
             lines.append(
