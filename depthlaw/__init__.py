@@ -4,12 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from depthlaw.errors import DepthlawError
+from depthlaw.support.privacy import turn_off_telemetry
 
 if TYPE_CHECKING:
     from depthlaw.api import analyse, find, load, run_sweep
 
 __version__ = "0.1.0"
 __all__ = ["DepthlawError", "analyse", "find", "load", "run_sweep"]
+
+turn_off_telemetry()  # here, since every other module of the package is imported after this one
 
 
 def __getattr__(name: str) -> Any:
