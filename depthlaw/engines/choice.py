@@ -34,4 +34,4 @@ def initial_state(stack: Stack, seed: int) -> Weights | ModuleState:
     from depthlaw.engines.pytorch.engine import module_state
     from depthlaw.engines.pytorch.modules import build_module
 
-    return module_state(build_module(stack, seed))
+    return ModuleState(module_state(build_module(stack, seed)).tensors, seed)

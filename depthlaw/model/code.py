@@ -1,10 +1,12 @@
 """A user's model: a function in a Python file."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from depthlaw.errors import DepthlawError
+from depthlaw.model.imports import imported_files
 
 MAX_BYTES = 10**6
 
@@ -17,6 +19,8 @@ class ModelCode:
     function: str
     source: bytes
     """It travels with the runs, so a cluster's workers need no copy of the file."""
+    imports: tuple[tuple[str, str], ...] = ()
+    """The name and the SHA-256 of each of the user's own modules that the file imports."""
 
     @classmethod
     def read(cls, name: str) -> "ModelCode":
@@ -25,7 +29,9 @@ class ModelCode:
         path = Path(file).expanduser().absolute()
         if not path.is_file() or path.stat().st_size > MAX_BYTES:
             raise DepthlawError(f"model {file} is not a Python file of at most 1 MB. Give --model FILE.py:FUNCTION.")
-        return cls(str(path), function, path.read_bytes())
+        source = path.read_bytes()
+        imports = sorted((name, _sha256(each.read_bytes())) for name, each in imported_files(path, source).items())
+        return cls(str(path), function, source, tuple(imports))
 
     @property
     def label(self) -> str:
@@ -33,4 +39,14 @@ class ModelCode:
 
     @property
     def sha256(self) -> str:
-        return hashlib.sha256(self.source.replace(b"\r\n", b"\n")).hexdigest()
+        return _sha256(self.source)
+
+    def check_imports(self, trained: Mapping[str, str], cure: str) -> None:
+        """Refuses this code unless the modules that it imports have the hashes that they had in training."""
+        if changed := [name for name, sha256 in trained.items() if (name, sha256) not in self.imports]:
+            files = ", ".join(f"{name.replace('.', '/')}.py" for name in changed)
+            raise DepthlawError(f"{self.label} imports {files}, which has changed or moved since training. {cure}")
+
+
+def _sha256(source: bytes) -> str:
+    return hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()

@@ -74,6 +74,8 @@ class ModuleState(_Arrays):
     """The parameters and buffers of a PyTorch module, by name."""
 
     tensors: dict[str, np.ndarray]
+    seed: int = 0
+    """Seeds the random numbers that the module draws when it trains from this state, such as dropout's."""
 
     def arrays(self) -> list[Array]:
         return list(self.tensors.values())

@@ -39,13 +39,24 @@ class Manifest(Record):
     """The share of the held-out images that their commonest class has, which any model should beat."""
     counts: dict[str, Counts] = Field(default_factory=dict)
     """For a model other than the stack, by `grid/depth`, so that a report has to build nothing."""
+    imports: dict[str, str] = Field(default_factory=dict)
+    """For a user's model, the SHA-256 of each of the user's own modules that its file imports, by name."""
     _code: ModelCode | None = PrivateAttr(None)
     """Private, so that no file can set it."""
 
     def with_code(self, code: ModelCode | None) -> Self:
-        manifest = self.model_copy()
+        manifest = self.with_imports(dict(code.imports) if code else {}).model_copy()
         manifest._code = code
         return manifest
+
+    def with_imports(self, imports: dict[str, str]) -> Self:
+        """An earlier depthlaw would ignore them and train with edited files, so they raise the format."""
+        return self.model_copy(update={"imports": imports, "format": max(3, self.format)}) if imports else self
+
+    def check_code_of(self, folder: Path, stored: "Manifest") -> None:
+        """Refuses to add runs to `folder` if they are of the same model's file, and what it imports has changed."""
+        if self._code and stored.settings.model_sha256 == self._code.sha256:
+            self._code.check_imports(stored.imports, f"Restore it to add to {folder}, or choose another --out.")
 
     def stack(self, grid: int, depth: int) -> Stack:
         stack = Stack.of(self.settings, grid, depth, self.data.shape[2], len(self.data.classes))
@@ -196,10 +207,8 @@ class Study:
         if wanted and not any(set(runs_in(wanted)) <= finished[old] for old in kept):
             kept.append(wanted)
         self.manifest = self.manifest.model_copy(update={"planned": tuple(kept), "commonest": commonest})
-        write_atomically(
-            self.folder / MANIFEST,
-            self.manifest.model_dump_json(indent=2, exclude=None if self.manifest.counts else {"counts"}) + "\n",
-        )
+        empty = {name for name in ("counts", "imports") if not getattr(self.manifest, name)}
+        write_atomically(self.folder / MANIFEST, self.manifest.model_dump_json(indent=2, exclude=empty) + "\n")
 
     def source(self) -> Source | None:
         """Where the last sweep on this machine read the data, unless that is built in."""
@@ -237,7 +246,15 @@ def open_study(folder: str | Path) -> Study:
 
 def open_or_begin(folder: Path, manifest: Manifest) -> Study:
     """The study in `folder`. If it has no manifest of its own, it takes this one."""
-    return open_study(folder) if (folder / MANIFEST).exists() else _with_runs(folder, manifest)
+    if (folder / MANIFEST).exists():
+        study = open_study(folder)
+        manifest.check_code_of(folder, study.manifest)
+        study.manifest = study.manifest.with_imports(study.manifest.imports or manifest.imports)
+        return study
+    for experiment in folder.parents[:2] if manifest.settings.model_sha256 else ():
+        for path in experiment.rglob(MANIFEST) if (experiment / EXPERIMENT).exists() else ():
+            manifest.check_code_of(experiment, read_record(Manifest, path))
+    return _with_runs(folder, manifest)
 
 
 def stored_settings(folder: Path) -> dict[str, Any] | None:

@@ -1,6 +1,7 @@
 """Trains any `torch.nn.Module` with the sweep's recipe, on a CPU or a GPU."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import torch
@@ -8,8 +9,10 @@ from torch import nn
 
 from depthlaw.data.grids import GridData
 from depthlaw.engines.base import Progress
-from depthlaw.engines.pytorch.modules import StackModule, build_module, head_of, users_code, where
+from depthlaw.engines.pytorch.measure import find_draws
+from depthlaw.engines.pytorch.modules import StackModule, build_module, head_of, logits_of, users_code, where
 from depthlaw.engines.pytorch.precision import true_fp32
+from depthlaw.engines.pytorch.randomness import RandomStream
 from depthlaw.model.schedule import HEAD, KERNELS, OTHERS
 from depthlaw.model.stack import Stack
 from depthlaw.model.weights import ModuleState, Weights
@@ -88,6 +91,14 @@ class TorchTrainer:
         if stack.model in ("resnet", "plain"):
             self.modules = [each.to(memory_format=torch.channels_last) for each in self.modules]  # type: ignore[call-overload]
         self.optimisers = [_optimiser(module, recipe.weight_decay) for module in self.modules]
+        self.draws = find_draws(stack)
+        # Each seed is mixed, so that training does not draw again the numbers that made the initial weights.
+        seeds = [np.random.SeedSequence(each.seed) for each in initial if isinstance(each, ModuleState)]
+        self.streams = [RandomStream(int(seed.generate_state(1)[0]), device) for seed in seeds]
+
+    def _drawing(self, run: int, draws: bool) -> AbstractContextManager[None]:
+        """A pass that draws random numbers takes turns with those of other runs. Any other pass runs beside them."""
+        return self.streams[run].active() if draws else nullcontext()
 
     def epoch(self, orders: np.ndarray, rates: np.ndarray) -> np.ndarray:
         totals = torch.zeros(len(orders), dtype=torch.float64, device=self.images.device)
@@ -100,9 +111,11 @@ class TorchTrainer:
                 # BatchNorm cannot train on one value, and an image twice has the gradient of that image.
                 chosen = batch[run].repeat(2 if batch.shape[1] == 1 else 1)
                 with users_code(self.stack.code, "in training"), true_fp32():
-                    loss = nn.functional.cross_entropy(module.train()(self.images[chosen]), self.labels[chosen])
+                    with self._drawing(run, self.draws.forward or self.draws.backward):
+                        loss = nn.functional.cross_entropy(module.train()(self.images[chosen]), self.labels[chosen])
                     optimiser.zero_grad()
-                    loss.backward()
+                    with self._drawing(run, self.draws.backward):
+                        loss.backward()
                     optimiser.step()
                 totals[run] += loss.detach() * batch.shape[1]
             self.progress.advance(batch.shape[1], training=True)
@@ -111,11 +124,15 @@ class TorchTrainer:
     def predict(self) -> np.ndarray:
         guesses = []
         for images in self.images.split(PREDICT_BATCH):
-            with users_code(self.stack.code, "in predicting"), true_fp32(), torch.no_grad():
-                logits = torch.stack([module.eval()(images.clone()) for module in self.modules])
+            logits = torch.stack([self._logits(run, images) for run in range(len(self.modules))])
             guesses.append(torch.where(logits.isfinite().all(dim=2), logits.argmax(dim=2), -1))
             self.progress.advance(len(images), training=False)
         return torch.cat(guesses, dim=1).cpu().numpy()
+
+    def _logits(self, run: int, images: torch.Tensor) -> torch.Tensor:
+        drawing = self._drawing(run, self.draws.predicting)
+        with users_code(self.stack.code, "in predicting"), true_fp32(), torch.no_grad(), drawing:
+            return logits_of(self.modules[run].eval(), images.clone())
 
     def weights(self) -> list[Weights | ModuleState]:
         states = [module_state(module) for module in self.modules]

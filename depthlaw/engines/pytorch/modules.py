@@ -1,7 +1,7 @@
 """Each kind of model as a `torch.nn.Module` from [image, inputs, grid, grid] to logits."""
 
+import importlib
 import sys
-import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,15 +13,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from depthlaw.engines.pytorch.randomness import RandomStream
 from depthlaw.engines.pytorch.resnet import ResNet
 from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode
 from depthlaw.model.stack import Stack
 from depthlaw.model.weights import Weights
 from depthlaw.settings.resnet import Architecture
-
-_BUILDING = threading.RLock()
-"""PyTorch has one random generator for all threads."""
 
 
 class StackModule(nn.Module):
@@ -64,9 +62,18 @@ def users_code(code: ModelCode | None, doing: str) -> Iterator[None]:
 def _function(code: ModelCode) -> Callable[..., object]:
     module = ModuleType(f"depthlaw_model_{code.sha256[:12]}")
     module.__file__, sys.modules[module.__name__] = code.path, module  # dataclasses look their module up
-    sys.path.append(str(Path(code.path).parent))  # for the files beside it that it imports
-    with users_code(code, "on import"):
-        exec(compile(code.source, code.path, "exec", dont_inherit=True), module.__dict__)
+    # An earlier model in this process may have imported an older version of a file, or another file of that name.
+    for name, _ in code.imports:
+        sys.modules.pop(name, None)
+    importlib.invalidate_caches()
+    folder = str(Path(code.path).parent)
+    sys.path.insert(0, folder)
+    try:
+        with users_code(code, "on import"):
+            exec(compile(code.source, code.path, "exec", dont_inherit=True), module.__dict__)
+    finally:
+        # The folder stays for imports within functions, and goes last so that it hides no library.
+        sys.path[:] = [*(each for each in sys.path if each != folder), folder]
     if not callable(function := getattr(module, code.function, None)):
         raise DepthlawError(f"{code.path} has no function named {code.function}. Give --model FILE.py:FUNCTION.")
     return function
@@ -77,10 +84,10 @@ def where(stack: Stack) -> str:
 
 
 def build_module(stack: Stack, seed: int) -> nn.Module:
-    """Any model but the stack, with fresh weights. Leaves PyTorch's own random state as it was."""
-    with _BUILDING, torch.random.fork_rng(devices=[]):
+    """Any model but the stack, with fresh weights. Leaves the global random generators as they were."""
+    with RandomStream(0).active():
         function = _function(stack.code) if stack.code else None
-        torch.default_generator.manual_seed(seed)
+    with RandomStream(seed).active():
         if stack.model in ("resnet", "plain"):
             sizes = {"base_width": stack.channels, "classes": stack.classes, "inputs": stack.inputs, "side": stack.grid}
             options = {"plain": stack.model == "plain", "zero_init": False}
@@ -95,6 +102,11 @@ def build_module(stack: Stack, seed: int) -> nn.Module:
             with torch.no_grad():
                 module.float().eval()(torch.zeros(2, stack.inputs, stack.grid, stack.grid))
             return module.train()
+
+
+def logits_of(module: nn.Module, images: Tensor) -> Tensor:
+    """Runs a lone image twice over, since `.squeeze()` would drop its axis and BatchNorm cannot use one value."""
+    return module(images.repeat(2, 1, 1, 1))[:1] if images.shape[0] == 1 else module(images)
 
 
 def head_of(module: nn.Module) -> nn.Parameter | None:

@@ -1,0 +1,60 @@
+"""Gives each run its own random numbers, although PyTorch, NumPy and Python each have one generator for all threads."""
+
+import random
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+_GENERATORS = threading.RLock()
+"""Held by the thread whose states are in the global generators."""
+
+
+class _Generator(NamedTuple):
+    get_state: Callable[[], Any]
+    set_state: Callable[[Any], object]
+
+
+class RandomStream:
+    """The states that the global generators have whenever one run draws from them."""
+
+    def __init__(self, seed: int, device: torch.device | None = None) -> None:
+        self.generators = [
+            _Generator(torch.get_rng_state, torch.set_rng_state),
+            _Generator(np.random.get_state, np.random.set_state),
+            _Generator(random.getstate, random.setstate),
+        ]
+        self.states: list[Any] = [
+            torch.Generator().manual_seed(seed).get_state(),
+            np.random.RandomState(seed % 2**32).get_state(),
+            random.Random(seed).getstate(),
+        ]
+        if device and device.type == "cuda":
+            functions = (torch.cuda.get_rng_state, torch.cuda.set_rng_state)
+            self.generators.append(_Generator(*(partial(each, device=device) for each in functions)))  # type: ignore[arg-type]
+            self.states.append(torch.Generator(device).manual_seed(seed).get_state())
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Within this, draws come from the stream and other streams wait. The generators are then left as they were."""
+        with _GENERATORS:
+            others = self._exchange(self.states)
+            try:
+                yield
+            finally:
+                self.states = self._exchange(others)
+
+    def position(self) -> object:
+        """A value that changes whenever a number has been drawn from the stream on the CPU."""
+        of_torch, (_, key, *of_numpy), of_python = self.states[:3]
+        return of_torch.numpy().tobytes(), key.tobytes(), of_numpy, of_python
+
+    def _exchange(self, states: list[Any]) -> list[Any]:
+        before = [generator.get_state() for generator in self.generators]
+        for generator, state in zip(self.generators, states, strict=True):
+            generator.set_state(state)
+        return before
