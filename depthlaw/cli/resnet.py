@@ -30,12 +30,12 @@ def train(
         from depthlaw.cli.progress import Meter
         from depthlaw.report.resnet_figures import curves
         from depthlaw.resnet.train import Job
-        from depthlaw.support.outputs import FIGURE, check_replaceable, write_output
+        from depthlaw.support.outputs import FIGURE, check_replaceable, free_path, write_output
 
         console, job = make_console(), Job(config, **flags)
         record, parts = job.record, job.parts
-        if len(record.history) < record.recipe.epochs:
-            check_replaceable(job.folder / CURVES, FIGURE)
+        if not record.history:
+            check_replaceable(job.folder / CURVES, FIGURE, "Choose another --out.")
         for line in (
             f"Data    {record.data.summary()}",
             *(f"Note    {note}" for note in job.dataset.notes),
@@ -59,10 +59,11 @@ def train(
                     validation = "" if epoch.val_acc is None else f", validation {epoch.val_acc:.4f}"
                     lines.append(f"loss {epoch.loss:.4f}, training {epoch.train_acc:.4f}{validation}")
                 meter.update(share, lines)
-        if len(record.history) < record.recipe.epochs or not (job.folder / CURVES).exists():
-            write_output(job.folder / CURVES, FIGURE, curves(job.record))
+        figure = free_path(job.folder / CURVES, FIGURE)  # the user may have put a file there since training began
+        if len(record.history) < record.recipe.epochs or not figure.exists():
+            write_output(figure, FIGURE, curves(job.record))
         say(console, job.record.summary(), "bold")
-        say(console, f"Took {duration(meter.elapsed())}; the checkpoint and curves.png are in {job.folder}")
+        say(console, f"Took {duration(meter.elapsed())}; the checkpoint and {figure.name} are in {job.folder}")
 
 
 @flags_of(Reading)

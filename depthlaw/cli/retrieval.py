@@ -37,6 +37,7 @@ def embed(
     encoder = load_encoder(model)
     with Meter(console) as meter:
         index, notes = build_index(encoder, data, take_reading(flags), device or "auto", meter.update)
+    check_replaceable(out)  # a file may have been put there since the work began
     index.save(out)
     for note in notes:
         say(make_console(stderr=True), note, "yellow")
@@ -59,8 +60,10 @@ def search(
     from depthlaw.resnet.pretrained import load_encoder
     from depthlaw.settings.options import validate
     from depthlaw.settings.resnet import SearchConfig
-    from depthlaw.support.outputs import NEIGHBOURS_PAGE, write_output
+    from depthlaw.support.outputs import NEIGHBOURS_PAGE, check_replaceable, write_output
 
+    if html:
+        check_replaceable(html, NEIGHBOURS_PAGE)
     config, stored = validate(SearchConfig, {}, {"top": top}, None), retrieval.load_index(index)
     results = retrieval.search(stored, load_encoder(model or stored.record.model), images, config.top, device or "auto")
     if html:

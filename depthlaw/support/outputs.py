@@ -1,6 +1,8 @@
 """Files that a user asks for by name. Each may replace only an earlier one of its own kind."""
 
+import os
 import re
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,19 +34,32 @@ SAFETENSORS_MODEL = Kind("model", rb'(?s)\A.{8}\{"__metadata__":\{"' + MODEL_MAR
 FIGURE = Kind("figure", rb"(tEXtSoftware\0|/Creator \(|<dc:title>)" + FIGURE_MARK.encode())
 
 
-def check_replaceable(path: Path, kind: Kind) -> None:
-    """Passes a new or empty file, a device such as /dev/stdout, and an earlier file of this kind."""
+def is_replaceable(path: Path, kind: Kind) -> bool:
+    """True for a new or empty file, a device such as /dev/stdout, and an earlier file of this kind."""
+    if not path.is_file() or not (size := path.stat().st_size):
+        return not path.is_dir()
+    with path.open("rb") as file:
+        start = file.read(ENDS)
+        file.seek(max(len(start), size - ENDS))
+        return re.search(kind.mark, start + file.read()) is not None
+
+
+def check_replaceable(path: Path, kind: Kind, cure: str = "Give another name.") -> None:
+    """Refuses a path that `write_output` would fail on. A command calls this before its work."""
     if path.is_dir():
-        raise DepthlawError(f"{path} is a folder. Give a file name for the {kind.name}.")
-    if path.is_file() and (size := path.stat().st_size):
-        with path.open("rb") as file:
-            start = file.read(ENDS)
-            file.seek(max(len(start), size - ENDS))
-            ends = start + file.read()
-        if not re.search(kind.mark, ends):
-            raise DepthlawError(
-                f"{path} would be overwritten, and it is not a {kind.name} that depthlaw wrote. Give another name."
-            )
+        raise DepthlawError(f"{path} is a folder, so the {kind.name} cannot be written there. {cure}")
+    if not is_replaceable(path, kind):
+        raise DepthlawError(f"{path} would be overwritten, and it is not a {kind.name} that depthlaw wrote. {cure}")
+    if path.is_file() or not path.exists():
+        folder = next(each for each in path.resolve().parents if each.exists())
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise DepthlawError(f"cannot write {path}: {folder} is not a folder that you may write to. {cure}")
+
+
+def free_path(path: Path, kind: Kind) -> Path:
+    """`path` if it may be replaced, and otherwise the first such path that has a number after its stem."""
+    paths = (path.with_stem(f"{path.stem}-{number}") if number else path for number in count())
+    return next(each for each in paths if is_replaceable(each, kind))
 
 
 def write_output(path: Path, kind: Kind, content: bytes | str) -> None:
