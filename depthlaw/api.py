@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from depthlaw.data.formats.listing import File
 from depthlaw.deploy.card import Model
-from depthlaw.deploy.export import FOUND_MODELS, write_model
+from depthlaw.deploy.found import check_room, leave_model
 from depthlaw.deploy.predict import open_model
 from depthlaw.errors import DepthlawError, require_torch
 from depthlaw.model.code import ModelCode
@@ -35,6 +35,7 @@ def run_sweep(config: str | Path | None = None, **settings: Any) -> Results:
 def find(data: Any = None, **settings: Any) -> Results:
     """What `depthlaw find` does. `time` is like "10m", or seconds. An interrupt gives the answer so far."""
     search = Search(data=data, **settings)
+    check_room(search.folder, "Move it elsewhere, or give another `out`.")
     workers, _ = search.workers()
     with suppress(KeyboardInterrupt):
         with closing(workers), search.writing():
@@ -42,8 +43,8 @@ def find(data: Any = None, **settings: Any) -> Results:
             for _ in search.search(workers):
                 pass
         results = _so_far(search)
-        for name in FOUND_MODELS if results.recommendation else ():
-            write_model(results.trained(), search.folder / name)
+        if results.recommendation:
+            leave_model(results.trained(), search.folder)
         return results
     return _so_far(search)
 

@@ -2,14 +2,14 @@
 
 import io
 import json
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rich.console import Console
 
-from depthlaw.data.unlabelled import read_images
 from depthlaw.deploy.card import Model
-from depthlaw.deploy.export import check_target, choose_run, find_data, retrain, write_model
+from depthlaw.deploy.export import check_target, choose_run, export_config, find_data, retrain, write_model
 from depthlaw.deploy.predict import predict
 from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode
@@ -19,9 +19,7 @@ from depthlaw.report.subject import ReportSet
 from depthlaw.report.text import show_report_set
 from depthlaw.run.workspace import Workspace
 from depthlaw.settings.deploy import ExportConfig
-from depthlaw.settings.options import validate
 from depthlaw.settings.reading import AS_FOUND
-from depthlaw.settings.sweep import Goal
 
 if TYPE_CHECKING:
     import pandas
@@ -88,8 +86,7 @@ class Results:
 
     def trained(self, data: str | None = None, model: str | None = None, **choice: Any) -> Model:
         """The recommended model, or that of a `grid`, `depth` and `seed`. It is trained again, once."""
-        goal = self.report_set.reports[0].findings.goal
-        config = validate(ExportConfig, {key: getattr(goal, key) for key in Goal.model_fields}, choice, None)
+        config = export_config(self.report_set.reports[0].findings.goal, choice)
         if config not in self._trained:
             found = [report.series for report in self.report_set.reports if report.series]
             if not found:
@@ -97,7 +94,7 @@ class Results:
             study, run = choose_run(found, config)
             dataset = self.workspace.datasets.get(study.settings.data) or find_data(study, data)
             code = ModelCode.read(model) if model else self.workspace.code_of(study.settings)
-            self._trained[config] = retrain(study, run, dataset, code).model
+            self._trained[config] = retrain(study, run, dataset, config, code).model
         return self._trained[config]
 
     def export(self, to: str | Path, **choice: Any) -> Path:
@@ -106,16 +103,20 @@ class Results:
         write_model(self.trained(**choice), Path(to))
         return Path(to)
 
-    def predict(self, images: Any, **choice: Any) -> "pandas.DataFrame":
-        """Each image's name, class and probability. `images` is an array, `(images, labels)` or a path."""
+    def predict(self, images: Any, scale: tuple[float, float] | None = None, **choice: Any) -> "pandas.DataFrame":
+        """Each image's name, class and probability. `images` is one image, an array, `(images, labels)` or a path.
+
+        `scale` gives the values of black and white, for images whose scale is not certain. Notes on what was changed
+        or left out are given as warnings, and are in the frame's `attrs["notes"]`.
+        """
         import pandas
 
-        model = self.trained(**choice)
-        return pandas.DataFrame(
-            predict(
-                model, read_images(images, AS_FOUND, model.card.shape, model.card.value_range, model.card.classes)
-            ).columns()
-        )
+        found = predict(self.trained(**choice), images, AS_FOUND, scale, "scale=(black, white)")
+        for note in found.notes:
+            warnings.warn(note, stacklevel=2)
+        frame = pandas.DataFrame(found.columns())
+        frame.attrs["notes"] = found.notes
+        return frame
 
     def __repr__(self) -> str:
         text = io.StringIO()

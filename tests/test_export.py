@@ -12,10 +12,8 @@ from PIL import Image
 import depthlaw
 from depthlaw.data.sources import load_dataset
 from depthlaw.data.splits import split_for
-from depthlaw.data.unlabelled import read_images
 from depthlaw.deploy.predict import open_model, predict
 from depthlaw.errors import DepthlawError
-from depthlaw.settings.reading import AS_FOUND
 from tests.formats import flat, idx_bytes, kaggle_rows, npz, table
 from tests.helpers import SMALL
 from tests.test_verify import edit
@@ -51,7 +49,7 @@ def test_onnx_runtime_gives_the_stored_accuracy(tmp_path, changes):
     dataset, (run,) = results.workspace.datasets[study.settings.data], study.runs.values()
     held_out = dataset.only(split_for(dataset, study.settings).held_out)
     path = results.export(tmp_path / "m.onnx", depth=2)
-    images = held_out.images.transpose(0, 3, 1, 2) / np.float32(np.iinfo(held_out.images.dtype).max)
+    images = held_out.images.transpose(0, 3, 1, 2) / np.float32(255 if held_out.images.dtype == np.uint8 else 4095)
     right = onnxruntime.InferenceSession(path).run(None, {"images": images})[0].argmax(1) == held_out.labels
     assert (right != np.unpackbits(run.correct_bits())).sum() <= 1 and run.acc > 0.2
     assert json.loads(onnx.load(path).metadata_props[0].value) == list(dataset.classes)
@@ -65,8 +63,7 @@ def model(tmp_path_factory):
 
 
 def predicted(model, data):
-    opened = open_model(model)
-    return predict(opened, read_images(data, AS_FOUND, opened.card.shape, opened.card.value_range, opened.card.classes))
+    return predict(open_model(model), data)
 
 
 X = GREY[::500]

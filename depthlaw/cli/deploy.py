@@ -33,15 +33,15 @@ def export(
     **flags: Any,
 ) -> None:
     """Write a model to use: by default the recommended one, which is trained again and checked against its hash."""
-    from depthlaw.deploy.export import check_target, choose_run, find_data, write_model
+    from depthlaw.deploy.export import check_target, choose_run, export_config, find_data, write_model
     from depthlaw.deploy.predict import open_model
     from depthlaw.model.code import ModelCode
     from depthlaw.run.series import series_of
-    from depthlaw.settings.options import validate
-    from depthlaw.store.experiment import open_results
+    from depthlaw.store.experiment import open_results, read_experiment_manifest
     from depthlaw.store.study import RESNET
 
-    console, reading, config = make_console(), take_reading(flags), validate(ExportConfig, {}, flags, None)
+    console, reading, experiment = make_console(), take_reading(flags), read_experiment_manifest(path)
+    config = export_config(experiment.goal if experiment else None, flags)
     check_target(to)
     if (path / RESNET).exists():
         if config.changed():
@@ -50,20 +50,22 @@ def export(
     else:
         study, run = choose_run(series_of(open_results(path)), config)
         code = ModelCode.read(function) if function else None
-        model = train_again(console, study, run, find_data(study, data, reading), code)
+        model = train_again(console, study, run, find_data(study, data, reading), config, code)
     write_model(model, to)
     height, width, channels = model.card.shape
     say(console, f"Wrote {to}. It takes float32 [image, {channels}, {height}, {width}] from 0 to 1, and gives logits.")
+    black, white = model.card.value_range
+    say(console, f"In the data that it was trained on, 0 stands for a pixel of {black:g} and 1 for {white:g}.")
 
 
 def train_again(
-    console: "Console", study: "Study", run: "Run", dataset: "Dataset", code: "ModelCode | None"
+    console: "Console", study: "Study", run: "Run", dataset: "Dataset", config: ExportConfig, code: "ModelCode | None"
 ) -> "Model":
     from depthlaw.cli.progress import Meter
     from depthlaw.deploy.export import retrain
 
     with Meter(console) as meter:
-        retrained = retrain(study, run, dataset, code, meter.update)
+        retrained = retrain(study, run, dataset, config, code, meter.update)
     say(console, f"Trained again {retrained.summary()}")
     return retrained.model
 
@@ -74,11 +76,14 @@ def predict(
     data: Annotated[str, flag("NAME|PATH", "The images, with or without labels: a file, a folder or a zip.")],
     function: OwnModel = None,
     csv: Annotated[Path | None, flag("FILE", "Write a row for each image.")] = None,
+    scale: Annotated[
+        tuple[float, float] | None,
+        flag("BLACK WHITE", "The images' scale, where that is not certain from their values."),
+    ] = None,
     as_json: Json = False,
     **flags: Any,
 ) -> None:
     """Give each image's class and its probability, and the accuracy if there are labels."""
-    from depthlaw.data.unlabelled import read_images
     from depthlaw.deploy.predict import open_model, predict
     from depthlaw.model.code import ModelCode
     from depthlaw.support.outputs import PREDICTIONS, check_replaceable, write_output
@@ -86,9 +91,7 @@ def predict(
     if csv:
         check_replaceable(csv, PREDICTIONS)
     model = open_model(path, ModelCode.read(function) if function else None)
-    found = predict(
-        model, read_images(data, take_reading(flags), model.card.shape, model.card.value_range, model.card.classes)
-    )
+    found = predict(model, data, take_reading(flags), scale)
     columns, accuracy = found.columns(), found.accuracy()
     rows = list(zip(*columns.values(), strict=True))
     if csv:

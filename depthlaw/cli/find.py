@@ -10,7 +10,6 @@ from depthlaw.cli.flags import flags_of
 from depthlaw.cli.interrupts import resumable
 from depthlaw.cli.sweep import data_lines, engine_line
 from depthlaw.settings.find import FindConfig
-from depthlaw.settings.sweep import Goal
 from depthlaw.support.terminal import counted, duration, make_console, printable, say
 
 if TYPE_CHECKING:
@@ -31,9 +30,11 @@ def find(**flags: Any) -> None:
     It picks grids, tunes the rate, and spends each run where it narrows the answer most. Ctrl-C gives the answer so
     far, and the same command goes on from there.
     """
+    from depthlaw.deploy.found import check_room
     from depthlaw.run.find import Search
 
     console, search = make_console(), Search(**flags)
+    check_room(search.folder)
     with resumable("Finished runs are kept. Run the same command to go on."):
         try:
             ending = _search(console, search)
@@ -47,15 +48,14 @@ def find(**flags: Any) -> None:
 
 
 def _leave_model(console: "Console", search: "Search") -> None:
-    from depthlaw.deploy.export import FOUND_MODELS, choose_run, write_model
-    from depthlaw.settings.deploy import ExportConfig
+    from depthlaw.deploy.export import choose_run, export_config
+    from depthlaw.deploy.found import FOUND_MODELS, leave_model
 
-    series, workspace = search.check_result(), search.workspace
-    study, run = choose_run([series], ExportConfig(**search.config.model_dump(include=set(Goal.model_fields))))
+    workspace, config = search.workspace, export_config(search.config, {})
+    study, run = choose_run([search.check_result()], config)
     console.print()
-    model = train_again(console, study, run, workspace.datasets[study.settings.data], workspace.code_of(study.settings))
-    for name in FOUND_MODELS:
-        write_model(model, search.folder / name)
+    dataset, code = workspace.datasets[study.settings.data], workspace.code_of(study.settings)
+    leave_model(train_again(console, study, run, dataset, config, code), search.folder)
     say(console, f"The model is {' and '.join(FOUND_MODELS)} in {search.folder}. To use it:")
     console.print(printable(f"  depthlaw predict {shlex.quote(str(search.folder))} --data PATH"), style="cyan")
 

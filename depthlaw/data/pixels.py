@@ -65,57 +65,38 @@ def standard_pixels(source: object, images: np.ndarray) -> tuple[np.ndarray, tup
 
     Grey has one channel.
     """
-    low, high = _range_of(source, images)
+    low, high = range_of(source, images)
     if low == high:
         raise DepthlawError(f"{source}: every pixel is {low:g}. Check that the file holds the images.")
     scale = Scale(0, 1, 255) if images.dtype == np.uint8 and high > 1 else _scale_of([images], low, high)
-    whole = _whole_numbers(images, scale)
+    whole = whole_numbers(images, scale)
     if scale.unit not in (1, 257):
         _check_nothing_is_crushed(source, images, whole, low, high)
-    return _grey_or_rgb(source, whole), (scale.zero, scale.zero + scale.unit * scale.top)
+    return grey_or_rgb(source, whole), (scale.zero, scale.zero + scale.unit * scale.top)
 
 
-def pixels_like(source: object, images: np.ndarray, value_range: tuple[float, float]) -> np.ndarray:
-    """The same for a model whose training data had that black and white. A few images cannot tell their own scale."""
-    low, high = _range_of(source, images)
-    black, white = value_range
-    span = white - black
-    usual = [(0.0, 1.0), (0.0, 255.0)] + [(0.0, 65535.0)] * (images.dtype.kind != "f")
-    scales = [scale for scale in usual if low >= 0 and high <= scale[1]]
-    # Images are taken to be stored as the training data was, unless they are far fainter or have fewer bits.
-    like_training = black - span / 4 <= low and high <= white + span / 4
-    faint = high - black < span / MOST_RANGE_RATIO and bool(scales) and scales[0][1] < white
-    if like_training and not faint and (images.dtype != np.uint8 or span <= 255):
-        scales = [value_range]
-    if scales:
-        black, white = scales[0]
-        top = 255 if (black, white) == (0, 255) and images.dtype.kind != "f" else 65535
-        return _grey_or_rgb(source, _whole_numbers(images, Scale(black, (white - black) / top, top)))
-    raise DepthlawError(
-        f"{source}: pixels run from {low:g} to {high:g}, and the model's own data ran from {value_range[0]:g} to "
-        f"{value_range[1]:g}. Save them on that scale."
-    )
-
-
-def _grey_or_rgb(source: object, images: np.ndarray) -> np.ndarray:
-    images = _channels_last(source, images)
+def grey_or_rgb(source: object, images: np.ndarray) -> np.ndarray:
+    """[image, row, column, channel], with one channel if the colours are equal and otherwise three."""
+    images = channels_last(source, images)
     check_at_most(source, max(images.shape[1:3]), MAX_SIDE, "pixels along a side", "Shrink the images")
     if images.shape[3] == 4:
         alpha = images[..., 3]
         if alpha.min() != alpha.max():
             raise DepthlawError(f"{source}: the images have a fourth channel that varies. Save them as grey or RGB.")
         images = images[..., :3]
-    if images.shape[3] == 3 and all((chunk == chunk[..., :1]).all() for chunk in _chunks(images)):
+    if images.shape[3] == 3 and all((chunk == chunk[..., :1]).all() for chunk in chunks(images)):
         images = images[..., :1]
     return images
 
 
-def _chunks(images: np.ndarray) -> Iterator[np.ndarray]:
+def chunks(images: np.ndarray) -> Iterator[np.ndarray]:
+    """Consecutive images, few enough at a time to be held as floats."""
     step = max(1, CHUNK // images[0].size)
     return (images[start : start + step] for start in range(0, len(images), step))
 
 
-def _range_of(source: object, images: np.ndarray) -> tuple[float, float]:
+def range_of(source: object, images: np.ndarray) -> tuple[float, float]:
+    """The lowest and the highest pixel. Refuses any that are not finite numbers."""
     if images.dtype.kind not in "buif":
         raise DepthlawError(f"{source}: the images hold {images.dtype}, not numbers. Save them as integers or floats.")
     low, high = float(images.min()), float(images.max())
@@ -125,11 +106,11 @@ def _range_of(source: object, images: np.ndarray) -> tuple[float, float]:
     return low, high
 
 
-def _whole_numbers(images: np.ndarray, scale: Scale) -> np.ndarray:
+def whole_numbers(images: np.ndarray, scale: Scale) -> np.ndarray:
     dtype = np.uint8 if scale.top == 255 else np.uint16
     if images.dtype == dtype and scale[:2] == (0, 1):
         return images
-    return np.concatenate([np.round(scale.apply(chunk)).clip(0, scale.top).astype(dtype) for chunk in _chunks(images)])
+    return np.concatenate([np.round(scale.apply(chunk)).clip(0, scale.top).astype(dtype) for chunk in chunks(images)])
 
 
 def _scale_of(arrays: list[np.ndarray], low: float, high: float) -> Scale:
@@ -140,7 +121,7 @@ def _scale_of(arrays: list[np.ndarray], low: float, high: float) -> Scale:
         # A step that is exact allows no rounding.
         tolerance = 0 if scale.unit in (1, 257) else NEAR_WHOLE if floats else 1e-6
         in_range = low >= scale.zero and 1 <= (high - scale.zero) / scale.unit <= scale.top + tolerance
-        values = (scale.apply(chunk) for images in arrays for chunk in _chunks(images))
+        values = (scale.apply(chunk) for images in arrays for chunk in chunks(images))
         if in_range and all(np.abs(each - np.round(each)).max() <= tolerance for each in values):
             return scale
     return Scale(low, (high - low) / 65535, 65535)
@@ -148,14 +129,15 @@ def _scale_of(arrays: list[np.ndarray], low: float, high: float) -> Scale:
 
 def _check_nothing_is_crushed(source: object, images: np.ndarray, whole: np.ndarray, low: float, high: float) -> None:
     """One wild value, such as a code for "missing", would stretch the scale until the real pixels had a few levels."""
-    before, after = (len(np.unique(next(_chunks(array)).ravel()[:100_000])) for array in (images, whole))
+    before, after = (len(np.unique(next(chunks(array)).ravel()[:100_000])) for array in (images, whole))
     if after < 32 and before > 4 * after + 32:
         raise DepthlawError(
             f"{source}: pixels run from {low:g} to {high:g}, far beyond most of them. Mend the outliers."
         )
 
 
-def _channels_last(source: object, images: np.ndarray) -> np.ndarray:
+def channels_last(source: object, images: np.ndarray) -> np.ndarray:
+    """A view of images in any layout as [image, row, column, channel]."""
     if images.ndim == 2 and (found := flat_shape(images.shape[1])):
         images = _unflatten(source, images, *found)
     elif images.ndim == 3:

@@ -1,63 +1,125 @@
 """Images for a trained model: every one of them, in order and by name, with labels only where they have them."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from depthlaw.data.bounds import MAX_IMAGES, check_at_most
 from depthlaw.data.formats.photo_sets import decode_photos
 from depthlaw.data.formats.photos import fit_pixels
 from depthlaw.data.formats.reading import read_path
 from depthlaw.data.labels import label_names
 from depthlaw.data.names import Role
+from depthlaw.data.one_image import as_batch
 from depthlaw.data.pieces import Ledger, Piece, same_role
-from depthlaw.data.pixels import pixels_like
+from depthlaw.data.pixel_scale import BYTE, PixelScale, Range
+from depthlaw.data.pixels import Scale, channels_last, grey_or_rgb, range_of, whole_numbers
 from depthlaw.data.sources import as_array, check_exists, is_builtin, load_dataset
 from depthlaw.settings.reading import Reading
 
 Shape = tuple[int, int, int]
+BATCH_VALUES = 1 << 19
+DECODED_VALUES = 1 << 25
+"""Photos are decoded about this many values at a time, so that memory does not grow with their number."""
 
 
-class NamedImages(NamedTuple):
-    names: list[str]
-    pixels: np.ndarray
-    """[image, row, column, channel] in the model's shape, as uint8 or uint16."""
-    labels: list[str]
-    notes: list[str]
+class Intake(NamedTuple):
+    """How images are brought to a model."""
+
+    shape: Shape
+    pixels: PixelScale
+    given: Range | None
+    """The images' black and white, if the user has named them."""
+    flag: str
+    """How the user would name them."""
 
 
-def read_images(
-    data: Any, reading: Reading, shape: Shape, value_range: tuple[float, float], classes: Sequence[str]
-) -> NamedImages:
-    """`data` is a name, a path, an array of images, or (images, labels). The rest describes the model's own data."""
+@dataclass(frozen=True)
+class NamedImages:
+    pieces: list[Piece]
+    ledger: Ledger
+
+    def __len__(self) -> int:
+        return sum(map(len, self.pieces))
+
+    def names(self) -> list[str]:
+        names: list[str] = []
+        for piece in self.pieces:
+            prefix = f"{Path(piece.source.partition(' with ')[0]).name} " if self.pieces[1:] else ""
+            files = piece.images.tolist() if piece.images.dtype == object else []
+            names += ["/".join(file.route) for file in files] or [f"{prefix}{row}" for row in range(len(piece))]
+        return names
+
+    def labels(self) -> list[str]:
+        return [piece.titles.get(label, label) for piece in self.pieces for label in piece.labels]
+
+    def notes(self) -> list[str]:
+        """These are complete once every batch has been read."""
+        return list(dict.fromkeys(self.ledger.notes))
+
+    def batches(self, intake: Intake) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yields some images' numbers, and those images as float32 [image, channel, row, column] from 0 to 1."""
+        start = 0
+        for piece in self.pieces:
+            photos = piece.images.dtype == object
+            blocks = math.ceil(len(piece) * math.prod(intake.shape) / DECODED_VALUES) if photos else 1
+            # A block takes every nth photo, so that it shows the scale of the whole and not that of one class.
+            for first in range(min(blocks, len(piece))):
+                values = piece.images[first::blocks]
+                if photos:
+                    values = decode_photos(piece.source, values.tolist(), self.ledger, intake.shape[:2])
+                numbers = start + np.arange(first, len(piece), blocks)
+                for rows, batch in self._converted(piece.source, values, photos, intake):
+                    yield numbers[rows], batch
+            start += len(piece)
+
+    def _converted(
+        self, source: str, values: np.ndarray, photos: bool, intake: Intake
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        range_of(source, values)  # refuses values that are not finite numbers
+        values, own = channels_last(source, values), intake.pixels.range
+        # A fourth channel is opacity, which says nothing of the scale.
+        found = intake.given or intake.pixels.range_for(source, values[..., :3], photos, intake.flag)
+        if found != own:
+            self.ledger.note(f"The pixels were converted from a scale of {found} to the model's {own}.")
+        if values.shape[1:3] != intake.shape[:2]:
+            self.ledger.note(f"Each image was cropped to its centre and scaled to {intake.shape[0]}x{intake.shape[1]}.")
+        top = 255 if found == BYTE and values.dtype.kind != "f" else 65535
+        step = max(1, BATCH_VALUES // max(values[0].size, math.prod(intake.shape)))
+        for rows in (slice(at, at + step) for at in range(0, len(values), step)):
+            whole = grey_or_rgb(source, whole_numbers(values[rows], Scale(found.black, found.span / top, top)))
+            fitted = [fit_pixels(each, intake.shape) for each in whole]
+            batch = np.stack(fitted) / np.float32(np.iinfo(fitted[0].dtype).max)
+            yield rows, np.ascontiguousarray(batch.transpose(0, 3, 1, 2), np.float32)
+
+
+@contextmanager
+def open_images(data: Any, reading: Reading, shape: Shape, classes: Sequence[str]) -> Iterator[NamedImages]:
+    """`data` is a name, a path, an array of images, or (images, labels). `shape` and `classes` are the model's."""
     ledger = Ledger(classes)
     with ExitStack() as stack:
         if not isinstance(data, str | Path):
-            images, labels = data if isinstance(data, tuple) else (data, None)
-            images = as_array("the images", images)
-            images = images[None] if images.shape in (shape, shape[:2]) else images
-            names = (
-                np.full(len(images), "", object)
-                if labels is None
-                else label_names("the labels", as_array("the labels", labels))
-            )
-            pieces = [Piece("the array", images, names, same_role(Role.TEST, len(names)))]
+            pieces = [_piece_of_arrays(data, shape)]
         elif is_builtin(str(data)):
             dataset = load_dataset(str(data), reading)
             names = np.array(dataset.classes, object)[dataset.labels]
             pieces = [Piece(dataset.name, dataset.images, names, same_role(Role.TEST, len(names)))]
         else:
             pieces = read_path(check_exists(Path(data).expanduser()), reading, ledger, stack)
-        named, pixels, given = [], [], []
-        for piece in pieces:
-            files = piece.images.tolist() if piece.images.dtype == object else []
-            values = decode_photos(piece.source, files, ledger, shape[:2]) if files else piece.images
-            pixels += [fit_pixels(each, shape) for each in pixels_like(piece.source, values, value_range)]
-            prefix = f"{Path(piece.source.partition(' with ')[0]).name} " if pieces[1:] else ""
-            named += ["/".join(file.route) for file in files] or [f"{prefix}{row}" for row in range(len(piece))]
-            given += [piece.titles.get(label, label) for label in piece.labels]
-    if len({each.dtype for each in pixels}) > 1:
-        pixels = [each * np.uint16(257) if each.dtype == np.uint8 else each for each in pixels]
-    return NamedImages(named, np.stack(pixels), given, ledger.notes)
+        images = NamedImages(pieces, ledger)
+        check_at_most(data if isinstance(data, str | Path) else "the array", len(images), MAX_IMAGES, "images")
+        yield images
+
+
+def _piece_of_arrays(data: Any, shape: Shape) -> Piece:
+    images, labels = data if isinstance(data, tuple) and len(data) == 2 else (data, None)
+    names = None if labels is None else label_names("the labels", np.atleast_1d(as_array("the labels", labels)))
+    images = as_batch(as_array("the images", images), shape, None if names is None else len(names))
+    if names is None:
+        names = np.full(images.shape[:1] or 0, "", object)
+    return Piece("the array", images, names, same_role(Role.TEST, len(names)))

@@ -1,22 +1,26 @@
-"""What an exported model says about itself, and the files that hold one."""
+"""What an exported model says about itself."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Annotated, Literal
 
 import numpy as np
-import safetensors.numpy
-from safetensors import SafetensorError, safe_open
+from pydantic import Field
 
+from depthlaw.data.bounds import MAX_SIDE
 from depthlaw.data.grids import averaging_matrix
+from depthlaw.data.pixel_scale import PixelScale
+from depthlaw.deploy.examples import Example
 from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode
 from depthlaw.model.stack import Stack
 from depthlaw.model.weights import ModuleState, Weights
 from depthlaw.resnet.record import Preprocessing
 from depthlaw.settings.resnet import Architecture
-from depthlaw.settings.sweep import RunKey, Settings
-from depthlaw.store.records import DamagedFileError, Record, parse_record
-from depthlaw.support.outputs import MODEL_MARK
+from depthlaw.settings.sweep import Goal, RunKey, Settings
+from depthlaw.store.records import DamagedFileError, Record
+
+Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 
 
 class SweptRun(Record):
@@ -28,6 +32,12 @@ class SweptRun(Record):
     mean: float
     sd: float
     """Of the training images at the grid, from 0 to 1."""
+    goal: Goal | None = None
+    """The budget and the margin within which it was chosen."""
+    imports: dict[str, str] = Field(default_factory=dict)
+    """For a user's model, the SHA-256 of each of the user's own modules that its file imports, by name."""
+    fingerprint: tuple[tuple[float, ...], ...] = ()
+    """For a user's model, its logits for some made-up images. They show a change in anything that the code uses."""
 
 
 class TrainedResNet(Record):
@@ -39,14 +49,27 @@ class Card(Record):
     """A model takes float32 [image, channel, row, column] from 0 to 1, and gives logits."""
 
     format: int = 2
-    shape: tuple[int, int, int]
+    shape: tuple[Side, Side, Literal[1, 3]]
     """Height, width and channels."""
     classes: tuple[str, ...]
     value_range: tuple[float, float] = (0, 255)
-    """The values of black and white in the data as it was stored."""
+    """The values of black and white in the data as it was stored, which the model takes as 0 and 1."""
+    pixels: PixelScale | None = None
     acc: float | None
     """On the images that it was scored on."""
     origin: SweptRun | TrainedResNet
+    weights_sha256: str | None = None
+    """Of the tensors of a safetensors file, or of the graph of an ONNX file. It is set when the file is written."""
+
+    def pixel_scale(self) -> PixelScale:
+        if self.pixels:
+            return self.pixels
+        moments = self.origin if isinstance(self.origin, SweptRun) else self.origin.preprocessing
+        return PixelScale.estimate(self.value_range, float(np.mean(moments.mean)), float(np.mean(moments.sd)))
+
+    def check_weights(self, sha256: str, path: Path) -> None:
+        if self.weights_sha256 not in (None, sha256):
+            raise DamagedFileError(path, "its weights do not match their hash")
 
     def run(self) -> SweptRun:
         assert isinstance(self.origin, SweptRun)
@@ -56,7 +79,7 @@ class Card(Record):
         """`code` is the user's function, which the user has to name again."""
         run = self.run()
         stack = Stack.of(run.settings, run.key.grid, run.key.depth, self.shape[2], len(self.classes))
-        return replace(stack, channels=run.channels, code=same_code(run.settings, code))
+        return replace(stack, channels=run.channels, code=same_code(run.settings, run.imports, code))
 
     def averaging(self) -> tuple[np.ndarray, np.ndarray]:
         """The matrices that bring an image to the grid: `rows @ image @ columns`."""
@@ -65,8 +88,8 @@ class Card(Record):
         return (rows / rows[0].sum()).astype(np.float32), (columns.T / columns[0].sum()).astype(np.float32)
 
 
-def same_code(settings: Settings, code: ModelCode | None) -> ModelCode | None:
-    """Refuses a user's model unless they have named the very file that it was trained with."""
+def same_code(settings: Settings, imports: dict[str, str], code: ModelCode | None) -> ModelCode | None:
+    """Refuses a user's model unless they have named the very file that it was trained with, importing the same."""
     if settings.model_sha256 is None:
         return None
     if code is None:
@@ -76,6 +99,7 @@ def same_code(settings: Settings, code: ModelCode | None) -> ModelCode | None:
         )
     if (code.sha256, code.function) != (settings.model_sha256, settings.model.rpartition(":")[2]):
         raise DepthlawError(f"{code.label} is not the {settings.model} that was trained. Give the file as it was then.")
+    code.check_imports(imports, "Restore it as it was then.")
     return code
 
 
@@ -84,26 +108,5 @@ class Model:
     card: Card
     state: Weights | ModuleState
     code: ModelCode | None = None
-
-    def as_safetensors(self) -> bytes:
-        tensors = self.state.tensors if isinstance(self.state, ModuleState) else self.state.named()
-        packed = {name: np.array(array, order="C") for name, array in tensors.items()}
-        return safetensors.numpy.save(packed, {MODEL_MARK: self.card.model_dump_json()})
-
-
-def read_safetensors(path: Path, code: ModelCode | None) -> Model | None:
-    """None for a safetensors file that is not an exported model."""
-    try:
-        with safe_open(path, "np") as file:
-            if MODEL_MARK not in (metadata := file.metadata() or {}):
-                return None
-            card = parse_record(Card, metadata[MODEL_MARK], path)
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except SafetensorError as error:
-        raise DamagedFileError(path, "it is not a whole safetensors file") from error
-    if not (isinstance(card.origin, SweptRun) and card.origin.settings.model == "stack"):
-        return Model(card, ModuleState(tensors), code)
-    try:
-        return Model(card, Weights.from_named(tensors, card.stack()))
-    except (KeyError, ValueError) as error:
-        raise DamagedFileError(path, "its weights do not fit its description") from error
+    examples: tuple[Example, ...] = ()
+    """The trained model's own answers. A model that was read from an exported file has none."""

@@ -1,22 +1,24 @@
 """Makes a model of a stored run by training it again, and writes models to files."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-import numpy as np
+from tempfile import TemporaryDirectory
+from typing import Any
 
 from depthlaw.analysis.currencies import recommend
 from depthlaw.compute.scheduler import TICK
 from depthlaw.compute.training import RunGroup, train_models
 from depthlaw.compute.workers import LocalWorkers, in_a_thread
 from depthlaw.data.dataset import Dataset
-from depthlaw.data.grids import averaging_matrix, grid_moments
 from depthlaw.data.sources import DataFinder, MissingDataError
-from depthlaw.data.splits import split_for
-from depthlaw.deploy.card import Card, Model, SweptRun, same_code
+from depthlaw.deploy.card import Model, same_code
+from depthlaw.deploy.onnx_files import as_onnx
+from depthlaw.deploy.running import as_function
+from depthlaw.deploy.safetensors_files import as_safetensors, read_safetensors
+from depthlaw.deploy.trained import trained_model
 from depthlaw.engines.base import Progress
 from depthlaw.engines.choice import choose_engine
 from depthlaw.engines.layout import ARITHMETIC
@@ -25,13 +27,13 @@ from depthlaw.model.code import ModelCode
 from depthlaw.run.series import Series
 from depthlaw.run.verify import data_of, difference
 from depthlaw.settings.deploy import ExportConfig
+from depthlaw.settings.options import validate
 from depthlaw.settings.reading import AS_FOUND, Reading
+from depthlaw.settings.sweep import Goal
 from depthlaw.store.study import Run, Study
 from depthlaw.support.outputs import ONNX_MODEL, SAFETENSORS_MODEL, Kind, check_replaceable, write_output
 
 KINDS = {".onnx": ONNX_MODEL, ".safetensors": SAFETENSORS_MODEL}
-FOUND_MODELS = ("model.safetensors", "model.onnx")
-"""What `find` leaves in its folder."""
 
 
 def check_target(path: Path) -> Kind:
@@ -42,10 +44,30 @@ def check_target(path: Path) -> Kind:
 
 
 def write_model(model: Model, path: Path) -> None:
-    from depthlaw.deploy.onnx_files import as_onnx
-
+    """Writes nothing unless the file's content runs, and gives the trained model's answers."""
     kind = check_target(path)
-    write_output(path, kind, as_onnx(model) if kind is ONNX_MODEL else model.as_safetensors())
+    write_output(path, kind, as_onnx(model) if kind is ONNX_MODEL else _checked_safetensors(model))
+
+
+def _checked_safetensors(model: Model) -> bytes:
+    with TemporaryDirectory() as folder:  # the library reads a file's metadata only from a path
+        (path := Path(folder, "model.safetensors")).write_bytes(content := as_safetensors(model))
+        again = read_safetensors(path, model.code)
+    assert again
+    logits_of = as_function(again)
+    if not all(example.agrees_with(logits_of(example.images)) for example in model.examples):
+        raise DepthlawError(
+            "built again from its weights, this model disagrees with the trained one, so nothing was written. Keep all "
+            "that the module learns in parameters and buffers."
+        )
+    return content
+
+
+def export_config(stored: Goal | None, flags: Mapping[str, Any]) -> ExportConfig:
+    """The flags, and the stored goal where they give no other. A run that they name is not held to a stored budget."""
+    named = flags.get("grid") is not None and flags.get("depth") is not None
+    goal = stored.model_dump(include=set(Goal.model_fields)) if stored and not named else {}
+    return validate(ExportConfig, goal, flags, None)
 
 
 def choose_run(found: Sequence[Series], config: ExportConfig) -> tuple[Study, Run]:
@@ -101,6 +123,7 @@ def retrain(
     study: Study,
     run: Run,
     dataset: Dataset,
+    goal: Goal,
     code: ModelCode | None = None,
     show: Callable[[float], None] = lambda share: None,
 ) -> Retrained:
@@ -109,12 +132,13 @@ def retrain(
         raise DepthlawError(
             f"{study.folder} has arithmetic version {settings.arithmetic}. Use the depthlaw that made it."
         )
-    stack = replace(study.manifest.stack(grid, depth), code=same_code(settings, code))
+    stack = replace(study.manifest.stack(grid, depth), code=same_code(settings, study.manifest.imports, code))
     group, progress = RunGroup(settings, stack, (seed,), study.manifest.images()), Progress()
     engine, _ = choose_engine("auto" if settings.arithmetic == ARITHMETIC else settings.arithmetic)
     with closing(LocalWorkers(engine, 1, {settings.data: dataset})) as workers:
         workers.divide(group)  # refuses a run that does not fit
-        future = in_a_thread(lambda: train_models(engine, group, workers.data(group), progress))
+        data = workers.data(group)
+        future = in_a_thread(lambda: train_models(engine, group, data, progress))
         try:
             while not wait([future], TICK).done:
                 show(progress.passes / group.passes)
@@ -128,12 +152,4 @@ def retrain(
             f"{run.key} did not train again as stored ({cause}). Nothing was written; run depthlaw verify."
         )
 
-    _, height, width, channels = dataset.images.shape
-    white = np.iinfo(dataset.images.dtype).max
-    white *= np.prod([averaging_matrix(size, grid, settings.detail)[0].sum() for size in (height, width)])
-    mean, sd = grid_moments(dataset, split_for(dataset, settings).train, grid, settings.detail)
-    origin = SweptRun(settings=settings, key=run.key, channels=stack.channels, mean=mean / white, sd=sd / white)
-    facts = {"classes": dataset.classes, "value_range": dataset.value_range, "acc": again.acc}
-    return Retrained(
-        Model(Card(shape=(height, width, channels), origin=origin, **facts), state, stack.code), run, again
-    )
+    return Retrained(trained_model(engine, group, dataset, data, again, state, goal), run, again)

@@ -1,6 +1,9 @@
 """Models as ONNX. A stack's graph is written here node by node, so it needs no PyTorch."""
 
+import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,29 +16,75 @@ from depthlaw import __version__
 from depthlaw.deploy.card import Card, Model
 from depthlaw.errors import DepthlawError, require_torch
 from depthlaw.model.weights import Weights
-from depthlaw.store.records import parse_record
+from depthlaw.store.records import DamagedFileError, parse_record
 from depthlaw.support.outputs import MODEL_MARK
+from depthlaw.support.terminal import counted
 
 OPSET = 18
 IR_VERSION = 8
 """The earliest that has this opset, so that older runtimes open the file."""
+FATAL_ONLY = 4
+"""ONNX Runtime's level of logging at which it does not print the errors that it also raises."""
 
 
 def as_onnx(model: Model) -> bytes:
-    if isinstance(model.state, Weights):
-        proto = _stack_graph(model.card, model.state)
-    else:
-        require_torch("exporting this model")
-        from depthlaw.deploy.torch_modules import traced_onnx
+    """The first form of the model that ONNX Runtime runs, and that gives the answers of all its examples."""
+    problem = ""
+    for graph in _graphs(model):
+        content = _serialised(graph, model.card)
+        try:
+            run = OnnxModel(content, Path("the model"))
+            wrong = next((each for each in model.examples if not each.agrees_with(run(each.images))), None)
+        except DepthlawError as error:
+            problem = problem or f"cannot run ({_brief(error.__cause__ or error)})"
+            continue
+        if wrong is None:
+            return content
+        problem = f"disagrees with the trained model on {counted(len(wrong.images), 'image')}"
+    raise DepthlawError(
+        f"as ONNX, this model {problem}, so nothing was written. ONNX cannot hold a forward pass that branches on its "
+        "input's values or draws random numbers in predicting. Export it to a .safetensors file."
+    )
 
-        proto = onnx.load_model_from_string(traced_onnx(model, OPSET))
+
+def _graphs(model: Model) -> Iterator[onnx.GraphProto]:
+    """The ways to write a model, from the fastest."""
+    if isinstance(model.state, Weights):
+        yield _stack_graph(model.card, model.state)
+        return
+    require_torch("exporting this model")
+    from depthlaw.deploy.torch_modules import traced_for_batches, traced_for_one_image
+
+    yield _graph_in(traced_for_batches(model, OPSET))
+    # Tracing fixes the number of images wherever Python counts them, as `len(x)` does. A loop then feeds that number.
+    for copies in (1, 2):
+        with suppress(DepthlawError):
+            body = _graph_in(traced_for_one_image(model, OPSET, copies))
+            loop = helper.make_node("Scan", ["images"], ["logits"], body=body, num_scan_inputs=1)
+            yield _whole_graph("each image", model.card, [loop], [])
+
+
+def _graph_in(content: bytes) -> onnx.GraphProto:
+    return onnx.load_model_from_string(content).graph
+
+
+def _serialised(graph: onnx.GraphProto, card: Card) -> bytes:
+    proto = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
     proto.producer_name, proto.producer_version = MODEL_MARK, __version__
-    helper.set_model_props(proto, {"classes": json.dumps(model.card.classes), MODEL_MARK: model.card.model_dump_json()})
-    onnx.checker.check_model(proto)
+    card = card.model_copy(update={"weights_sha256": _sha256(graph)})
+    helper.set_model_props(proto, {"classes": json.dumps(card.classes), MODEL_MARK: card.model_dump_json()})
     return bytes(proto.SerializeToString())
 
 
-def _stack_graph(card: Card, weights: Weights) -> onnx.ModelProto:
+def _sha256(graph: onnx.GraphProto) -> str:
+    return hashlib.sha256(graph.SerializeToString(deterministic=True)).hexdigest()
+
+
+def _brief(error: BaseException) -> str:
+    return " ".join(str(error).split())[:200]
+
+
+def _stack_graph(card: Card, weights: Weights) -> onnx.GraphProto:
     run, stack, constants = card.run(), card.stack(), []
     nodes: list[onnx.NodeProto] = []
     shape = (stack.channels, stack.grid, stack.grid)
@@ -61,12 +110,16 @@ def _stack_graph(card: Card, weights: Weights) -> onnx.ModelProto:
         h = node("Relu", node("Add", y, h) if stack.residual and at else y)
     features = node("Flatten", node("GlobalAveragePool", h) if stack.pooled else h)
     node("Gemm", features, constant("head", weights.head), constant("head_bias", weights.head_bias), output="logits")
+    return _whole_graph("stack", card, nodes, constants)
 
+
+def _whole_graph(
+    name: str, card: Card, nodes: list[onnx.NodeProto], constants: list[onnx.TensorProto]
+) -> onnx.GraphProto:
     height, width, channels = card.shape
     images = helper.make_tensor_value_info("images", onnx.TensorProto.FLOAT, ["image", channels, height, width])
-    logits = helper.make_tensor_value_info("logits", onnx.TensorProto.FLOAT, ["image", stack.classes])
-    graph = helper.make_graph(nodes, "stack", [images], [logits], constants)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
+    logits = helper.make_tensor_value_info("logits", onnx.TensorProto.FLOAT, ["image", len(card.classes)])
+    return helper.make_graph(nodes, name, [images], [logits], constants)
 
 
 class OnnxModel:
@@ -75,6 +128,7 @@ class OnnxModel:
     def __init__(self, content: bytes, path: Path) -> None:
         import onnxruntime
 
+        onnxruntime.disable_telemetry_events()  # for Windows' own tracing, which no environment variable reaches
         refusal = DepthlawError(f"{path} is not a whole model from depthlaw. Give a file that `depthlaw export` wrote.")
         try:
             proto = onnx.load_model_from_string(content)
@@ -83,11 +137,24 @@ class OnnxModel:
         properties = {each.key: each.value for each in proto.metadata_props}
         if MODEL_MARK not in properties or any(each.external_data for each in proto.graph.initializer):
             raise refusal
-        self.card = parse_record(Card, properties[MODEL_MARK], path)
+        self.path, self.card = path, parse_record(Card, properties[MODEL_MARK], path)
+        self.card.check_weights(_sha256(proto.graph), path)
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = FATAL_ONLY
         try:
-            self.session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+            self.session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # ONNX Runtime's errors have no common class but this
             raise refusal from error
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
-        return np.asarray(self.session.run(["logits"], {"images": images})[0])
+        try:
+            logits = np.asarray(self.session.run(["logits"], {"images": images})[0])
+        except Exception as error:
+            shape = ", ".join(map(str, images.shape))
+            raise DepthlawError(
+                f"{self.path} cannot run on images of shape [{shape}] ({_brief(error)}). Check that they have the "
+                "model's size, or export the model again."
+            ) from error
+        if logits.shape != (len(images), len(self.card.classes)):
+            raise DamagedFileError(self.path, "it does not give a logit for each image and class")
+        return logits

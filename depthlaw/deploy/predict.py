@@ -1,33 +1,32 @@
 """Opens a model, and gives each of some images a class."""
 
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
 from depthlaw.data.labels import is_whole, spelling
-from depthlaw.data.unlabelled import NamedImages
-from depthlaw.deploy.card import Card, Model, read_safetensors
-from depthlaw.deploy.export import FOUND_MODELS
-from depthlaw.deploy.onnx_files import OnnxModel, as_onnx
+from depthlaw.data.pixel_scale import Range
+from depthlaw.data.unlabelled import Intake, open_images
+from depthlaw.deploy.card import Card, Model
+from depthlaw.deploy.found import model_in
+from depthlaw.deploy.onnx_files import OnnxModel
+from depthlaw.deploy.running import as_function
+from depthlaw.deploy.safetensors_files import read_safetensors
 from depthlaw.errors import DepthlawError, require_torch
 from depthlaw.model.code import ModelCode
-from depthlaw.model.weights import Weights
+from depthlaw.settings.reading import AS_FOUND, Reading
 from depthlaw.store.study import RESNET
 from depthlaw.support.terminal import counted, some_of
-
-BATCH_PIXELS = 1 << 19
 
 
 def open_model(path: Path, code: ModelCode | None = None) -> Model | OnnxModel:
     """An exported file, a ResNet's folder or checkpoint, or a folder that `find` left."""
     if path.is_dir() and not (path / RESNET).exists():
-        left = [path / name for name in FOUND_MODELS if (path / name).is_file()]
-        if not left:
-            raise DepthlawError(f"{path} holds no model. Make one with: depthlaw export {path} --to model.onnx")
-        path = left[-1]
+        path = model_in(path)
     if not path.exists():
         raise DepthlawError(f"{path} does not exist. Give a file that `depthlaw export` wrote, or a ResNet's folder.")
     if path.is_file() and path.suffix != ".safetensors":
@@ -38,18 +37,6 @@ def open_model(path: Path, code: ModelCode | None = None) -> Model | OnnxModel:
     from depthlaw.deploy.torch_modules import of_checkpoint
 
     return of_checkpoint(path)
-
-
-def as_function(model: Model | OnnxModel) -> Callable[[np.ndarray], np.ndarray]:
-    """From a batch of images to logits."""
-    if isinstance(model, OnnxModel):
-        return model
-    if isinstance(model.state, Weights):
-        return OnnxModel(as_onnx(model), Path("the model"))
-    require_torch("this model")
-    from depthlaw.deploy import torch_modules
-
-    return torch_modules.as_function(model)
 
 
 @dataclass(frozen=True)
@@ -72,21 +59,35 @@ class Predictions:
         return found | ({"label": self.labels} if any(self.labels) else {})
 
 
-def predict(model: Model | OnnxModel, images: NamedImages) -> Predictions:
+def predict(
+    model: Model | OnnxModel,
+    data: Any,
+    reading: Reading = AS_FOUND,
+    scale: Any = None,
+    flag: str = "--scale BLACK WHITE",
+) -> Predictions:
+    """`scale` is the images' black and white if the user has named them, and `flag` is how they would."""
     card, logits_of = model.card, as_function(model)
-    step = max(1, BATCH_PIXELS // images.pixels[0].size)
-    best, probabilities = [], []
-    for start in range(0, len(images.names), step):
-        batch = images.pixels[start : start + step].transpose(0, 3, 1, 2)
-        chances = softmax(
-            logits_of(np.ascontiguousarray(batch / np.float32(np.iinfo(batch.dtype).max))).astype(float), axis=1
-        )
-        best += chances.argmax(axis=1).tolist()
-        probabilities += chances.max(axis=1).tolist()
-    labels, notes = _in_the_models_names(images.labels, card)
-    return Predictions(
-        images.names, [card.classes[at] for at in best], np.array(probabilities), labels, [*images.notes, *notes]
-    )
+    intake = Intake(card.shape, card.pixel_scale(), None if scale is None else _as_range(scale, flag), flag)
+    with open_images(data, reading, card.shape, card.classes) as images:
+        names, best, probabilities = images.names(), np.empty(len(images), int), np.empty(len(images))
+        for numbers, batch in images.batches(intake):
+            logits = logits_of(batch).astype(float)
+            if len(broken := numbers[~np.isfinite(logits).all(axis=1)]):
+                raise DepthlawError(
+                    f"the model's logits are NaN or infinite for image {names[broken[0]]}, so it has no class. Check "
+                    "that image, or export the model again if its file was altered."
+                )
+            best[numbers], probabilities[numbers] = logits.argmax(axis=1), softmax(logits, axis=1).max(axis=1)
+    labels, notes = _in_the_models_names(images.labels(), card)
+    return Predictions(names, [card.classes[at] for at in best], probabilities, labels, [*images.notes(), *notes])
+
+
+def _as_range(scale: Any, flag: str) -> Range:
+    with suppress(TypeError, ValueError):
+        if 0 < (given := Range(*map(float, scale))).span < np.inf:
+            return given
+    raise DepthlawError(f"{flag} takes two numbers, of which the second is the larger; got {scale}.")
 
 
 def _in_the_models_names(labels: list[str], card: Card) -> tuple[list[str], list[str]]:

@@ -2,20 +2,25 @@
 
 import io
 import warnings
-from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from depthlaw.deploy.card import Card, Model, SweptRun, TrainedResNet
+from depthlaw.deploy.examples import Example, Function, made_up_images, make_examples
 from depthlaw.engines.pytorch.engine import module_with
-from depthlaw.engines.pytorch.modules import users_code
+from depthlaw.engines.pytorch.modules import logits_of, users_code
+from depthlaw.engines.pytorch.randomness import RandomStream
 from depthlaw.errors import DepthlawError
+from depthlaw.model.code import ModelCode
 from depthlaw.model.weights import ModuleState
 from depthlaw.resnet.checkpoint import load_checkpoint, model_with
-from depthlaw.resnet.inputs import to_model_size
+from depthlaw.resnet.inputs import Scaler, to_model_size
+
+FINGERPRINTED_IMAGES = 2
 
 
 class Classifier(nn.Module):
@@ -45,20 +50,43 @@ class Classifier(nn.Module):
         for name, array in buffers.items():
             self.register_buffer(name, torch.tensor(array))
         self.eval()
+        if isinstance(origin, SweptRun) and origin.fingerprint:
+            images = made_up_images(len(origin.fingerprint), self.card.shape)
+            if not Example(images, np.array(origin.fingerprint)).agrees_with(as_function(self, model.code)(images)):
+                raise DepthlawError(
+                    f"{origin.settings.model} no longer computes what it did in training, so a file or a library that "
+                    "it uses has changed. Restore that as it was then."
+                )
 
     def forward(self, images: Tensor) -> Tensor:
+        return logits_of(self.network, self.prepared(images))
+
+    def prepared(self, images: Tensor) -> Tensor:
+        """The images as the network took them in training."""
         if isinstance(self.card.origin, SweptRun):
             images = self.get_buffer("rows") @ images @ self.get_buffer("columns")
         images = (images - self.get_buffer("mean")) / self.get_buffer("sd")
         if isinstance(self.card.origin, TrainedResNet):
             images = to_model_size(images, self.card.shape, self.card.origin.preprocessing)
-        return self.network(images)
+        return images
+
+
+class _OneImage(nn.Module):
+    """Takes [channel, row, column] and gives that image's logits, from a batch of some copies of it."""
+
+    def __init__(self, classifier: Classifier, copies: int) -> None:
+        super().__init__()
+        self.classifier, self.copies = classifier, copies
+
+    def forward(self, image: Tensor) -> Tensor:
+        logits = self.classifier.network(self.classifier.prepared(torch.stack([image] * self.copies)))
+        return logits.reshape(self.copies, -1)[0]
 
 
 class Frozen(nn.Module):
     """An ONNX graph as a module. It has no parameters, and passes no gradient."""
 
-    def __init__(self, card: Card, run: Callable[[np.ndarray], np.ndarray]) -> None:
+    def __init__(self, card: Card, run: Function) -> None:
         super().__init__()
         self.card, self.classes, self.run = card, card.classes, run
 
@@ -67,36 +95,73 @@ class Frozen(nn.Module):
 
 
 def of_checkpoint(path: Path) -> Model:
+    """Refuses a ResNet whose training has not finished."""
     checkpoint = load_checkpoint(path)
     record = checkpoint.record
-    origin = TrainedResNet(architecture=record.architecture, preprocessing=record.intake)
+    if (done := len(record.history)) < record.recipe.epochs:
+        raise DepthlawError(
+            f"{path} has trained for only {done} of its {record.recipe.epochs} epochs. To finish it, run its "
+            "`depthlaw resnet train` command again."
+        )
+    used = record.pixels.share_of(record.value_range) if record.pixels else 1
+    moments = {name: tuple(each / used for each in getattr(record.intake, name)) for name in ("mean", "sd")}
     card = Card(
         shape=record.data.shape,
         classes=record.data.classes,
-        value_range=record.value_range,
+        value_range=record.pixels.range if record.pixels else record.value_range,
+        pixels=record.pixels,
         acc=record.test_acc,
-        origin=origin,
+        origin=TrainedResNet(architecture=record.architecture, preprocessing=record.intake.model_copy(update=moments)),
     )
-    return Model(card, ModuleState({name: tensor.numpy() for name, tensor in checkpoint.weights.items()}))
+    images, scaler = made_up_images(3, card.shape), Scaler(record.intake, torch.device("cpu"))
+    inputs = scaler.for_model(scaler(torch.tensor(255 * used * images).permute(0, 2, 3, 1))).numpy()
+    examples = make_examples(images, inputs, as_function(model_with(record.architecture, checkpoint.weights)))
+    state = ModuleState({name: tensor.numpy() for name, tensor in checkpoint.weights.items()})
+    return Model(card, state, examples=examples)
 
 
-def as_function(model: Model) -> Callable[[np.ndarray], np.ndarray]:
-    classifier = Classifier(model)
+def as_function(module: nn.Module, code: ModelCode | None = None) -> Function:
+    """A module that draws random numbers in predicting draws the same ones in every call."""
 
     def logits(images: np.ndarray) -> np.ndarray:
-        with users_code(model.code, "in predicting"), torch.no_grad():
-            return classifier(torch.from_numpy(images)).numpy()
+        with users_code(code, "in predicting"), torch.no_grad(), RandomStream(0).active():
+            return logits_of(module.eval(), torch.tensor(images)).numpy()
 
     return logits
 
 
-def traced_onnx(model: Model, opset: int) -> bytes:
-    height, width, channels = model.card.shape
-    file, classifier = io.BytesIO(), Classifier(model)
-    names = {"input_names": ["images"], "output_names": ["logits"]}
-    axes = {name: {0: "image"} for name in ("images", "logits")}
-    with users_code(model.code, "in being traced for ONNX"), warnings.catch_warnings(action="ignore"):
-        example = (torch.zeros(2, channels, height, width),)
+def fingerprint(model: Model) -> tuple[tuple[float, ...], ...]:
+    """The logits that `SweptRun.fingerprint` keeps, or none if they are not finite."""
+    logits = as_function(Classifier(model), model.code)(made_up_images(FINGERPRINTED_IMAGES, model.card.shape))
+    return tuple(map(tuple, logits.tolist())) if np.isfinite(logits).all() else ()
+
+
+def traced_for_batches(model: Model, opset: int) -> bytes:
+    images, axes = made_up_images(2, model.card.shape), {name: {0: "image"} for name in ("images", "logits")}
+    return _traced(Classifier(model), images, model.code, opset, list(axes), axes)
+
+
+def traced_for_one_image(model: Model, opset: int, copies: int) -> bytes:
+    (image,) = made_up_images(1, model.card.shape)
+    return _traced(_OneImage(Classifier(model), copies), image, model.code, opset, ["image", "its_logits"], {})
+
+
+def _traced(
+    module: nn.Module,
+    example: np.ndarray,
+    code: ModelCode | None,
+    opset: int,
+    names: list[str],
+    axes: dict[str, dict[int, str]],
+) -> bytes:
+    """`names` are those of the input and of the output."""
+    file = io.BytesIO()
+    options: dict[str, Any] = {"input_names": names[:1], "output_names": names[1:], "dynamic_axes": axes}
+    with (
+        users_code(code, "in being traced for ONNX"),
+        warnings.catch_warnings(action="ignore"),
+        RandomStream(0).active(),
+    ):
         # The tracing exporter needs no other package, and is in every PyTorch that depthlaw installs.
-        torch.onnx.export(classifier, example, file, opset_version=opset, dynamic_axes=axes, dynamo=False, **names)  # type: ignore[arg-type]
+        torch.onnx.export(module.eval(), (torch.tensor(example),), file, opset_version=opset, dynamo=False, **options)  # type: ignore[arg-type]
     return file.getvalue()

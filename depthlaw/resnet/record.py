@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
+from depthlaw.data.pixel_scale import PixelScale
 from depthlaw.errors import DepthlawError
 from depthlaw.settings.resnet import Architecture, ResNetRecipe
 from depthlaw.store.records import DataInfo, Record, read_record
@@ -46,6 +47,8 @@ class ResNetRecord(Record):
     """Measured once, after the last epoch."""
     value_range: tuple[float, float] = (0, 255)
     """The values that black and white had in the data's files."""
+    pixels: PixelScale | None = None
+    """How much of that range the pixels used, which an exported model remembers."""
     pretrained: str | None = None
     """The model on the Hugging Face Hub that it started from. Its images are then resized to fit `intake`."""
 

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from depthlaw import __version__
+from depthlaw.data.pixel_scale import PixelScale
 from depthlaw.data.sources import load_dataset
 from depthlaw.engines.pytorch.resnet import count_parameters, seeded_model
 from depthlaw.errors import DepthlawError
@@ -76,6 +77,7 @@ class Job:
             split=split,
             pretrained=request.pretrained,
             value_range=dataset.value_range,
+            pixels=PixelScale.measure(dataset),
             architecture=architecture,
             recipe=request.recipe(flip=dataset.builtin and dataset.name in MIRRORED),
             data=DataInfo.of(dataset),

@@ -1,0 +1,162 @@
+"""What a model remembers of its training pixels, and which scale some new images are on."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from depthlaw.data.dataset import Dataset
+from depthlaw.data.pixels import CHUNK, range_of
+from depthlaw.errors import DepthlawError
+
+USUAL_WHITES = (15, 255, 1023, 4095, 16383, 65535)
+MANY = 8
+"""So many images together nearly always span what the median training image does."""
+NEAR = 0.02
+"""Values that are within this share of a scale's span count as equal."""
+
+
+class Range(NamedTuple):
+    """The values of black and of white."""
+
+    black: float
+    white: float
+
+    def __str__(self) -> str:
+        return f"{self.black:g} to {self.white:g}"
+
+    @property
+    def span(self) -> float:
+        return self.white - self.black
+
+    def share(self, value: float) -> float:
+        """Where a value lies, from 0 at black to 1 at white."""
+        return (value - self.black) / self.span
+
+
+UNIT, BYTE, WORD, DIGITS = Range(0, 1), Range(0, 255), Range(0, 65535), Range(0, 16)
+USUAL_RANGES = (UNIT, Range(-0.5, 0.5), Range(-1, 1), DIGITS, *(Range(0, white) for white in USUAL_WHITES[1:]))
+"""The common ways to store pixels, from the narrowest."""
+
+
+@dataclass(frozen=True)
+class PixelScale:
+    """All but `range` are measured from 0 at its black to 1 at its white, as the model takes its input."""
+
+    range: Range
+    """Black and white in the training data's files."""
+    mean: float
+    sd: float
+    typical: Range
+    """The darkest and the brightest pixel of the median training image."""
+    faint: Range
+    """The same for the images of least contrast. All but a hundredth of the images reach each of these."""
+
+    @classmethod
+    def measure(cls, dataset: Dataset) -> Self:
+        """Data that fills only a part of its type, such as 12 bits of 16, gets the white that it really has."""
+        lows, highs = (extreme(dataset.images, axis=(1, 2, 3)) for extreme in (np.min, np.max))
+        stored, top = Range(*dataset.value_range), np.iinfo(highs.dtype).max
+        real = Range(0, _white_of(highs * (stored.white / top))) if stored in (BYTE, WORD) else stored
+        white = top * real.span / stored.span
+        some = _some_of(dataset.images) / white
+        typical, faint = (
+            Range(float(np.quantile(lows, 1 - share)) / white, float(np.quantile(highs, share)) / white)
+            for share in (0.5, 0.01)
+        )
+        return cls(real, float(some.mean()), float(some.std()), typical, faint)
+
+    @classmethod
+    def estimate(cls, value_range: tuple[float, float], mean: float, sd: float) -> Self:
+        """For a model that was stored with only the moments of its pixels."""
+        return cls(Range(*value_range), mean, sd, Range(max(0, mean - sd), mean + sd), Range(mean, mean))
+
+    def share_of(self, value_range: tuple[float, float]) -> float:
+        """How much of a dataset's `value_range` its pixels really use, from 0 to 1."""
+        return self.range.span / Range(*value_range).span
+
+    def range_for(self, source: object, images: np.ndarray, from_photos: bool, flag: str) -> Range:
+        """The scale that the images are on. If that is not certain, they are refused, and `flag` is named as a cure."""
+        values = Range(*range_of(source, images))
+        some = _some_of(images).astype(np.float64)
+        narrowest = next((each for each in USUAL_RANGES if _holds(each, values, 1e-3)), None)
+        expected = self.typical if len(images) >= MANY else self.faint
+        found: Range | None = None
+        if (
+            values == (self.range.black,) * 2
+            or (from_photos and self._is_a_dark_photo(images))
+            or (self._fits(values, some) and not self._looks_narrower(values, narrowest, expected, images.dtype))
+        ):
+            found = self.range
+        elif narrowest and self._is_surely_on(narrowest, values, some, expected, images.dtype):
+            found = narrowest
+        if found is None or self._is_far_brighter(found.share(float(some.mean()))):
+            raise DepthlawError(
+                f"{source}: pixels run from {values}, and the model's own data was on a scale from {self.range}. "
+                f"Save them on that scale, or give the values of their black and white with {flag}."
+            )
+        return found
+
+    def _is_a_dark_photo(self, images: np.ndarray) -> bool:
+        """A few 8-bit photos may be dark by chance, however little of their scale they use."""
+        return self.range == BYTE and images.dtype == np.uint8 and len(images) < MANY
+
+    def _is_far_brighter(self, mean: float) -> bool:
+        return mean > max(8 * self.mean, self.mean + 4 * self.sd)
+
+    def _fits(self, values: Range, some: np.ndarray) -> bool:
+        """Noise may carry some pixels a little past black or white."""
+        beyond = np.abs(some - some.clip(*self.range)).mean()
+        return _holds(self.range, values, 0.25) and beyond <= NEAR * self.range.span
+
+    def _looks_narrower(self, values: Range, narrowest: Range | None, expected: Range, dtype: np.dtype) -> bool:
+        """Whether values that lie within the model's own range use too little of it to be on that scale."""
+        own = self.range
+        if narrowest and all(abs(own.share(end) - at) <= NEAR for at, end in enumerate(narrowest)):
+            return False
+        if dtype == np.uint8 and own.white > 2 * BYTE.white:
+            return True
+        if own.share(values.white) < expected.white / 4:
+            return True
+        if own.black < 0 and own.share(values.black) > expected.black + 0.1:  # they are centred on another value
+            return True
+        if not narrowest or narrowest.span > 0.8 * own.span or (dtype.kind != "f" and narrowest.black < 0):
+            return False
+        # The usual scale leaves out values that the training images nearly always had.
+        return own.share(narrowest.black) > expected.black + NEAR or own.share(narrowest.white) < expected.white - NEAR
+
+    def _is_surely_on(self, usual: Range, values: Range, some: np.ndarray, expected: Range, dtype: np.dtype) -> bool:
+        if usual == DIGITS:  # dark 8-bit images have the same values
+            return False
+        if usual == BYTE and dtype == np.uint8 and self.range in (UNIT, WORD):
+            return True
+        # The commonest scales are known by their type, or by their values being none that the training data could have.
+        fractions = self.range.white >= USUAL_WHITES[0] and usual == UNIT
+        known = usual in (UNIT, BYTE, WORD) and (dtype == np.uint8 or fractions or not self._fits(values, some))
+        low, high = map(usual.share, values)
+        reaches_its_ends = high >= 1 - NEAR and (usual.black == 0 or low <= NEAR)
+        like_training = high >= 0.6 * expected.white and low <= expected.black + 0.25
+        # A range that only the training data's own extremes gave may be in units that are not brightness at all.
+        same_units = (
+            self.range.black == 0
+            or self.range in USUAL_RANGES
+            or abs(usual.share(float(some.mean())) - self.mean) <= self.sd / 2
+        )
+        return (known or reaches_its_ends) and like_training and same_units
+
+
+def _holds(scale: Range, values: Range, tolerance: float) -> bool:
+    return -tolerance <= scale.share(values.black) and scale.share(values.white) <= 1 + tolerance
+
+
+def _some_of(images: np.ndarray) -> np.ndarray:
+    """Evenly spaced images, few enough to be held as floats."""
+    return images[:: -(-images.size // CHUNK)]
+
+
+def _white_of(peaks: np.ndarray) -> float:
+    """The next usual white above the images' brightest pixels, or a lower value at which many of them are cut off."""
+    peak = round(peaks.max())
+    usual = next(white for white in USUAL_WHITES if white >= peak)
+    cut_off = np.mean(peaks.round() == peak) >= 0.1
+    return peak if cut_off and peak < usual * (0.5 if usual == BYTE.white else 1 - NEAR) else usual

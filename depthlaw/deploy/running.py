@@ -1,0 +1,20 @@
+"""Any kind of model as a function from images to logits."""
+
+from pathlib import Path
+
+from depthlaw.deploy.card import Model
+from depthlaw.deploy.examples import Function
+from depthlaw.deploy.onnx_files import OnnxModel, as_onnx
+from depthlaw.errors import require_torch
+from depthlaw.model.weights import Weights
+
+
+def as_function(model: Model | OnnxModel) -> Function:
+    if isinstance(model, OnnxModel):
+        return model
+    if isinstance(model.state, Weights):
+        return OnnxModel(as_onnx(model), Path("the model"))
+    require_torch("this model")
+    from depthlaw.deploy import torch_modules
+
+    return torch_modules.as_function(torch_modules.Classifier(model), model.code)

@@ -1,0 +1,77 @@
+"""Describes a run that has just been trained as a model, with its card and its answers to some held-out images."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from depthlaw.compute.training import RunGroup
+from depthlaw.data.dataset import Dataset
+from depthlaw.data.grids import GridData, averaging_matrix, grid_moments
+from depthlaw.data.pixel_scale import PixelScale
+from depthlaw.data.splits import split_for
+from depthlaw.deploy.card import Card, Model, SweptRun
+from depthlaw.deploy.examples import IMAGES, Function, make_examples
+from depthlaw.engines.base import Engine, Progress
+from depthlaw.model.weights import ModuleState, Weights
+from depthlaw.settings.sweep import Goal
+from depthlaw.store.study import Run
+
+
+def trained_model(
+    engine: Engine,
+    group: RunGroup,
+    dataset: Dataset,
+    data: GridData,
+    run: Run,
+    state: Weights | ModuleState,
+    goal: Goal,
+) -> Model:
+    """`data` is the dataset as the run took it, and `goal` is what the run was chosen for."""
+    settings, stack, parts = group.settings, group.stack, split_for(dataset, group.settings)
+    pixels, shape = PixelScale.measure(dataset), dataset.images.shape[1:]
+    white = np.iinfo(dataset.images.dtype).max * pixels.share_of(dataset.value_range)
+    cell = np.prod([averaging_matrix(size, run.grid, settings.detail)[0].sum() for size in shape[:2]])
+    mean, sd = np.array(grid_moments(dataset, parts.train, run.grid, settings.detail)) / (white * cell)
+    origin = SweptRun(
+        settings=settings,
+        key=run.key,
+        channels=stack.channels,
+        mean=mean,
+        sd=sd,
+        goal=Goal(**goal.model_dump(include=set(Goal.model_fields))),
+        imports=dict(stack.code.imports) if stack.code else {},
+    )
+    card = Card(
+        format=max(3 if origin.imports else 2, settings.format()),
+        shape=shape,
+        classes=dataset.classes,
+        value_range=pixels.range,
+        pixels=pixels,
+        acc=run.acc,
+        origin=origin,
+    )
+    shown = parts.held_out[:IMAGES]
+    images = np.ascontiguousarray(dataset.images[shown].transpose(0, 3, 1, 2) / white, np.float32)
+    inputs = data.images[data.n_train :][: len(shown)]
+    model = Model(card, state, stack.code, make_examples(images, inputs, _answers(engine, group, state)))
+    if not stack.code:
+        return model
+    from depthlaw.deploy.torch_modules import fingerprint
+
+    origin = origin.model_copy(update={"fingerprint": fingerprint(model)})
+    return replace(model, card=card.model_copy(update={"origin": origin}))
+
+
+def _answers(engine: Engine, group: RunGroup, state: Weights | ModuleState) -> Function:
+    """The trained network's logits if it is a PyTorch module, and otherwise the classes that its engine gives."""
+    if group.on_torch:
+        from depthlaw.deploy.torch_modules import as_function
+        from depthlaw.engines.pytorch.engine import module_with
+
+        return as_function(module_with(group.stack, state), group.stack.code)
+
+    def classes(inputs: np.ndarray) -> np.ndarray:
+        data = GridData(inputs, np.zeros(len(inputs), np.int32), len(inputs))
+        return engine.trainer(group.stack, group.settings, data, [state], Progress()).predict()[0]
+
+    return classes
