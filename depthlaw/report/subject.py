@@ -81,6 +81,11 @@ def of_series(series: Series, name: str | None = None, goal: Goal | None = None)
     name = name or series.folder.resolve().name
     if series.variant and series.variant.values:
         name = f"{name}: {series.variant.label()}"
+    if stored := series.experiment and series.experiment.manifest.goal:
+        # The goal of the last `find` holds for each setting that the user has not given.
+        goal = stored.model_copy(
+            update=goal.model_dump(include=set(Goal.model_fields), exclude_unset=True) if goal else {}
+        )
     return Report(name, series.folder, arms, images, analyse(arms, images, goal, series.sight()), series)
 
 
