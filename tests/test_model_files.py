@@ -89,7 +89,7 @@ def test_a_place_that_cannot_be_written_is_refused_beforehand(tmp_path):
 def first_search(tmp_path_factory):
     """The flags of a search that has ended, and the folder that it left."""
     folder = tmp_path_factory.mktemp("find")
-    flags = {"data": npz(folder, x=GREY[::4, ::4, ::4], y=NAMES[::4]), "grids": [4], "time": "1h", "margin": 0}
+    flags = {"data": npz(folder, x=GREY[::8, ::4, ::4], y=NAMES[::8]), "grids": [4, 7], "time": "1h", "margin": 0}
     return flags, depthlaw.find(**flags, max_macs=80_000, out=folder / "f").folder
 
 
@@ -114,11 +114,21 @@ def test_after_an_interrupt_the_folder_gives_the_named_model_or_says_how_to_make
     assert card.stack().macs == named.macs <= card.run().goal.max_macs == 10_000
 
 
+def test_the_last_searchs_goal_holds_wherever_no_other_is_given(cli, search):
+    named = depthlaw.find(**search, max_macs=10_000).recommendation
+    results = depthlaw.load(search["out"])
+    assert results.recommendation == named and results.trained().card.stack().macs == named.macs <= 10_000
+    assert json.loads(cli("report", "f", "--json").stdout)["recommendation"]["macs"] == named.macs
+    assert f"4x4 depth {named.depth} seed" in cli("export", "f").stdout
+    assert depthlaw.analyse(results, max_macs=10**9).recommendation.grid == 7
+    assert "7x7 depth 1 seed" in cli("export", "f", "--grid", 7, "--depth", 1).stdout
+
+
 def test_a_folder_with_no_stored_goal_gives_its_model_unless_a_search_has_begun_since(search):
     folder = search["out"]
     results = depthlaw.load(folder)
     for name in ("model.onnx", "model.safetensors"):
-        results.export(folder / name, grid=4, depth=results.recommendation.depth, seed=1)
+        results.export(folder / name, grid=4, depth=1, seed=1)
     edit(folder / "experiment.json", lambda manifest: manifest.pop("goal"))
     with pytest.raises(DepthlawError, match="Make that one with: depthlaw export"):
         open_model(folder)

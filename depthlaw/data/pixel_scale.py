@@ -112,13 +112,12 @@ class PixelScale:
     def _looks_narrower(self, values: Range, narrowest: Range | None, expected: Range, dtype: np.dtype) -> bool:
         """Whether values that lie within the model's own range use too little of it to be on that scale."""
         own = self.range
-        if narrowest and all(abs(own.share(end) - at) <= NEAR for at, end in enumerate(narrowest)):
+        if dtype == np.uint8 and own == narrowest == BYTE:  # dim, but eight bits all the same
             return False
-        if dtype == np.uint8 and own.white > 2 * BYTE.white:
-            return True
-        if own.share(values.white) < expected.white / 4:
-            return True
-        if own.black < 0 and own.share(values.black) > expected.black + 0.1:  # they are centred on another value
+        has_fewer_bits = dtype == np.uint8 and own.white > 2 * BYTE.white
+        far_fainter = own.share(values.white) < expected.white / 4
+        centred_elsewhere = own.black < 0 and own.share(values.black) > expected.black + 0.1
+        if has_fewer_bits or far_fainter or centred_elsewhere:
             return True
         if not narrowest or narrowest.span > 0.8 * own.span or (dtype.kind != "f" and narrowest.black < 0):
             return False
