@@ -90,12 +90,18 @@ class PixelScale:
             found = self.range
         elif narrowest and self._is_surely_on(narrowest, values, some, expected, images.dtype):
             found = narrowest
-        if found is None or self._is_far_brighter(found.share(float(some.mean()))):
-            raise DepthlawError(
-                f"{source}: pixels run from {values}, and the model's own data was on a scale from {self.range}. "
-                f"Save them on that scale, or give the values of their black and white with {flag}."
+        if found is None:
+            problem = f"pixels run from {values}, and the model's own data was on a scale from {self.range}"
+        elif self._is_far_brighter(found.share(float(some.mean()))):
+            mean = self.range.black + self.mean * self.range.span
+            problem = (
+                f"pixels average {some.mean():.3g}, and the model's own data was on a scale that averaged {mean:.3g}"
             )
-        return found
+        else:
+            return found
+        raise DepthlawError(
+            f"{source}: {problem}. Save them on that scale, or give the values of their black and white with {flag}."
+        )
 
     def _is_a_dark_photo(self, images: np.ndarray) -> bool:
         """A few 8-bit photos may be dark by chance, however little of their scale they use."""

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 IMPORTERS = ("import_module", "__import__")
+IN_USE = ("depthlaw", "torch", "numpy")
+"""These are libraries even when they run from a checkout."""
 
 
 def imported_files(path: Path, source: bytes) -> dict[str, Path]:
@@ -22,7 +24,11 @@ def imported_files(path: Path, source: bytes) -> dict[str, Path]:
             continue  # running the file reports this, with its line
         if b"sys.path" in text:
             roots += _folders_named_in(nodes, file)
-        roots = [root for root in dict.fromkeys(root.absolute() for root in roots) if not _is_library(root)]
+        roots = [
+            root
+            for root in dict.fromkeys(root.absolute() for root in roots)
+            if root == path.parent or not _is_library(root)
+        ]
         for name in (name for node in nodes for name in _names_imported(node, package)):
             if name not in found and (module := _file_of(name, roots)) and not module.samefile(path):
                 found[name] = module
@@ -42,7 +48,7 @@ def _names_imported(node: ast.AST, package: str) -> Iterator[str]:
     elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(IMPORTERS):
         names = [str(each.value) for each in node.args[:1] if isinstance(each, ast.Constant)]
     for parts in (name.split(".") for name in names):
-        if parts[0] and parts[0] not in (*sys.stdlib_module_names, "depthlaw"):
+        if parts[0] and parts[0] not in (*sys.stdlib_module_names, *IN_USE):
             yield from (".".join(parts[:length]) for length in range(1, len(parts) + 1))
 
 
@@ -61,5 +67,6 @@ def _folders_named_in(nodes: list[ast.AST], file: Path) -> list[Path]:
 
 
 def _is_library(folder: Path) -> bool:
+    """Whether packages are installed there, as they also are in a folder that `pip install --target` filled."""
     libraries = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
-    return any(folder.is_relative_to(each) for each in libraries)
+    return any(folder.is_relative_to(each) for each in libraries) or any(folder.glob("*.dist-info"))
