@@ -8,6 +8,9 @@ import pytest
 from PIL import Image
 
 import depthlaw
+from depthlaw.data.dataset import Dataset
+from depthlaw.data.pixel_scale import PixelScale
+from depthlaw.data.pixels import standard_pixels
 from depthlaw.deploy.predict import open_model, predict
 from depthlaw.errors import DepthlawError
 from tests.formats import npz
@@ -76,6 +79,23 @@ def test_photos_of_another_depth_are_converted_with_a_note(trained_on, tmp_path,
     model = trained_on(trained)
     found = predict(model, photos(tmp_path, STORED[given](NEW[:40])))
     assert found.classes == predict(model, NEW[:40] / 255).classes and "converted from a scale" in found.notes[-1]
+
+
+@pytest.mark.parametrize(("trained", "given"), [("standardised", "-1 to 1"), ("0 to 1", "centred")])
+def test_photos_that_seldom_reach_black_or_white_are_not_taken_for_the_models_scale(trained, given):
+    soft = np.random.default_rng(0).normal(140, 25, (40, 16, 16, 1)).clip(0, 255).astype(np.uint8)
+    soft[0, 0, :2, 0] = 0, 255
+    pixels, value_range = standard_pixels("", STORED[trained](soft))
+    scale = PixelScale.measure(Dataset("", pixels, np.zeros(40), (), value_range=value_range))
+    assert scale.range_for("", STORED[trained](soft[1:2]), False, "") == scale.range
+    with pytest.raises(DepthlawError, match="scale"):
+        scale.range_for("", STORED[given](soft if given == "centred" else soft[1:2]), False, "")
+
+
+def test_dim_data_from_minus_1_keeps_the_part_of_that_scale_that_it_was_trained_on():
+    pixels, value_range = standard_pixels("", dim := STORED["-1 to 1"](NEW // 2))
+    scale = PixelScale.measure(Dataset("", pixels, np.zeros(len(dim)), (), value_range=value_range))
+    assert scale.range_for("", dim, False, "") == scale.range_for("", dim[:1], False, "") == value_range
 
 
 def test_dim_and_noisy_images_stay_on_the_models_scale(trained_on, tmp_path):

@@ -35,7 +35,8 @@ class Range(NamedTuple):
 
 
 UNIT, BYTE, WORD, DIGITS = Range(0, 1), Range(0, 255), Range(0, 65535), Range(0, 16)
-USUAL_RANGES = (UNIT, Range(-0.5, 0.5), Range(-1, 1), DIGITS, *(Range(0, white) for white in USUAL_WHITES[1:]))
+FLOAT_RANGES = (UNIT, Range(-0.5, 0.5), Range(-1, 1))
+USUAL_RANGES = (*FLOAT_RANGES, DIGITS, *(Range(0, white) for white in USUAL_WHITES[1:]))
 """The common ways to store pixels, from the narrowest."""
 
 
@@ -111,9 +112,19 @@ class PixelScale:
         return mean > max(8 * self.mean, self.mean + 4 * self.sd)
 
     def _fits(self, values: Range, some: np.ndarray) -> bool:
-        """Noise may carry some pixels a little past black or white."""
-        beyond = np.abs(some - some.clip(*self.range)).mean()
-        return _holds(self.range, values, 0.25) and beyond <= NEAR * self.range.span
+        """Whether the values may be on the model's own scale. Noise may carry some a little past black or white."""
+        own = self.range
+        if abs(values.span / own.span - 1) < NEAR / 10 and abs(own.share(values.black)) > 2 * NEAR:
+            return False  # the whole scale has been shifted, as by taking away a mean
+        # One photo from 0 to 1 may lie well inside a signed scale, but its 256 levels fall elsewhere.
+        others = (each for each in FLOAT_RANGES if _holds(each, values, 1e-3) and not self._is_part_of(each))
+        if own.black < 0 and not _has_8_bits_on(own, some) and any(_has_8_bits_on(each, some) for each in others):
+            return False
+        return _holds(own, values, 0.25) and np.abs(some - some.clip(*own)).mean() <= NEAR * own.span
+
+    def _is_part_of(self, usual: Range) -> bool:
+        """Whether the training data was itself on a usual signed scale, of which it may have used only a part."""
+        return self.range.black < 0 and _holds(usual, self.range, 1e-3) and _has_8_bits_on(usual, np.array(self.range))
 
     def _looks_narrower(self, values: Range, narrowest: Range | None, expected: Range, dtype: np.dtype) -> bool:
         """Whether values that lie within the model's own range use too little of it to be on that scale."""
@@ -131,7 +142,8 @@ class PixelScale:
         return own.share(narrowest.black) > expected.black + NEAR or own.share(narrowest.white) < expected.white - NEAR
 
     def _is_surely_on(self, usual: Range, values: Range, some: np.ndarray, expected: Range, dtype: np.dtype) -> bool:
-        if usual == DIGITS:  # dark 8-bit images have the same values
+        # Dark 8-bit images have the values of digits, and images in the training data's units must not be stretched.
+        if usual == DIGITS or self._is_part_of(usual):
             return False
         if usual == BYTE and dtype == np.uint8 and self.range in (UNIT, WORD):
             return True
@@ -152,6 +164,11 @@ class PixelScale:
 
 def _holds(scale: Range, values: Range, tolerance: float) -> bool:
     return -tolerance <= scale.share(values.black) and scale.share(values.white) <= 1 + tolerance
+
+
+def _has_8_bits_on(scale: Range, values: np.ndarray) -> bool:
+    levels = (values - scale.black) * (255 / scale.span)
+    return bool(np.abs(levels - levels.round()).max() < 0.01)
 
 
 def _some_of(images: np.ndarray) -> np.ndarray:
