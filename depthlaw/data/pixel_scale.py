@@ -124,7 +124,8 @@ class PixelScale:
 
     def _is_part_of(self, usual: Range) -> bool:
         """Whether the training data was itself on a usual signed scale, of which it may have used only a part."""
-        return self.range.black < 0 and _holds(usual, self.range, 1e-3) and _has_8_bits_on(usual, np.array(self.range))
+        signed = usual.black < 0 and self.range.black < 0
+        return signed and _holds(usual, self.range, 1e-3) and _has_8_bits_on(usual, np.array(self.range))
 
     def _looks_narrower(self, values: Range, narrowest: Range | None, expected: Range, dtype: np.dtype) -> bool:
         """Whether values that lie within the model's own range use too little of it to be on that scale."""
