@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from rich.console import Console
 
     from depthlaw.data.dataset import Dataset
-    from depthlaw.run.runner import Runner
 
 MOST_CLASSES = 100
 
@@ -31,13 +30,11 @@ def dataset_lines(dataset: "Dataset", split: str) -> list[str]:
     ]
 
 
-def show_preview(console: "Console", path: Path | None, runner: "Runner", grids: Sequence[int]) -> None:
-    """Draws the first variant's training images, if a path was given."""
+def show_preview(
+    console: "Console", path: Path | None, dataset: "Dataset", grids: Sequence[int], detail: int | None = None
+) -> None:
     if path:
-        from depthlaw.data.splits import split_for
         from depthlaw.report.preview import write_preview
 
-        config = runner.plan.configs[0]
-        dataset, settings = runner.workspace.dataset(config), runner.workspace.manifest(config).settings
-        write_preview(path, dataset, split_for(dataset, settings).train, grids, settings.detail)
+        write_preview(path, dataset, grids, detail)
         say(console, f"Preview {path}")

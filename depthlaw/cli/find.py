@@ -5,8 +5,9 @@ import time
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
+from depthlaw.cli.datasets import show_preview
 from depthlaw.cli.deploy import train_again
-from depthlaw.cli.flags import flags_of
+from depthlaw.cli.flags import Preview, flags_of
 from depthlaw.cli.interrupts import resumable
 from depthlaw.cli.sweep import data_lines, engine_line
 from depthlaw.settings.find import FindConfig
@@ -24,7 +25,7 @@ LINE_SECONDS = 5
 
 
 @flags_of(FindConfig)
-def find(**flags: Any) -> None:
+def find(preview: Preview = None, **flags: Any) -> None:
     """Find the depth to use for some images, within a time.
 
     It picks grids, tunes the rate, and spends each run where it narrows the answer most. Ctrl-C gives the answer so
@@ -35,6 +36,7 @@ def find(**flags: Any) -> None:
 
     console, search = make_console(), Search(**flags)
     check_room(search.folder)
+    show_preview(console, preview, search.workspace.dataset(search.plan.configs[0]), search.plan.grids)
     with resumable("Finished runs are kept. Run the same command to go on."):
         try:
             ending = _search(console, search)

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from depthlaw.cli.flags import Config, Device, Json, flag, flags_of, take_reading
+from depthlaw.cli.datasets import dataset_lines, show_preview
+from depthlaw.cli.flags import Config, Device, Json, Preview, flag, flags_of, take_reading
 from depthlaw.cli.interrupts import resumable
 from depthlaw.errors import DepthlawError, require_resnet
 from depthlaw.settings.reading import Reading
@@ -22,6 +23,7 @@ CURVES = "curves.png"
 def train(
     config: Config = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything, and show the plan.")] = False,
+    preview: Preview = None,
     **flags: Any,
 ) -> None:
     """Train a ResNet, by default ResNet-20 on Fashion-MNIST. The same command resumes."""
@@ -36,9 +38,9 @@ def train(
         record, parts = job.record, job.parts
         if not record.history:
             check_replaceable(job.folder / CURVES, FIGURE, "Choose another --out.")
+        show_preview(console, preview, job.dataset, [min(record.data.shape[:2])])
         for line in (
-            f"Data    {record.data.summary()}",
-            *(f"Note    {note}" for note in job.dataset.notes),
+            *dataset_lines(job.dataset, record.split),
             f"Split   {len(parts.train):,} to train, {len(parts.held_out):,} to validate, {len(parts.test):,} to test",
             f"Model   {record.architecture.label}, {job.parameters:,} parameters"
             + (

@@ -38,7 +38,9 @@ def sweep(
 
     with resumable("Finished runs are kept. Run the same command to go on."):
         console, request = make_console(), Sweep(config, **flags)
-        show_preview(console, preview, request, request.config.grids)
+        show_preview(
+            console, preview, request.workspace.dataset(request.config), request.config.grids, request.config.detail
+        )
         run(console, request, dry_run, [*data_lines(request), *_method_lines(request)])
         if not dry_run:
             show_results(console, request)

@@ -11,8 +11,7 @@ from torch import Tensor, nn
 
 from depthlaw.deploy.card import Card, Model, SweptRun, TrainedResNet
 from depthlaw.deploy.examples import Example, Function, made_up_images, make_examples
-from depthlaw.engines.pytorch.engine import module_with
-from depthlaw.engines.pytorch.modules import logits_of, users_code
+from depthlaw.engines.pytorch.modules import logits_of, module_with, users_code
 from depthlaw.engines.pytorch.randomness import RandomStream
 from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode

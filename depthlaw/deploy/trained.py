@@ -66,7 +66,7 @@ def _answers(engine: Engine, group: RunGroup, state: Weights | ModuleState) -> F
     """The trained network's logits if it is a PyTorch module, and otherwise the classes that its engine gives."""
     if group.on_torch:
         from depthlaw.deploy.torch_modules import as_function
-        from depthlaw.engines.pytorch.engine import module_with
+        from depthlaw.engines.pytorch.modules import module_with
 
         return as_function(module_with(group.stack, state), group.stack.code)
 

@@ -31,7 +31,6 @@ def choose_engine(name: str) -> tuple[Engine, str | None]:
 def initial_state(stack: Stack, seed: int) -> Weights | ModuleState:
     if stack.model == "stack":
         return initial_weights(stack, seed)
-    from depthlaw.engines.pytorch.engine import module_state
-    from depthlaw.engines.pytorch.modules import build_module
+    from depthlaw.engines.pytorch.modules import build_module, module_state
 
     return ModuleState(module_state(build_module(stack, seed)).tensors, seed)

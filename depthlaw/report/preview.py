@@ -22,11 +22,12 @@ MOST_GRIDS = 4
 CELL_INCHES = 0.5
 
 
-def write_preview(path: Path, dataset: Dataset, train: np.ndarray, grids: Sequence[int], detail: int | None) -> None:
-    """A row for each class with its first training images, at the smallest grid and the few largest."""
+def write_preview(path: Path, dataset: Dataset, grids: Sequence[int], detail: int | None) -> None:
+    """A row for each class with a few of its images, at the smallest grid and the few largest."""
     if path.suffix.lower() != ".png":
         raise DepthlawError(f"--preview must end in .png; got {path}.")
-    rows = [train[dataset.labels[train] == label][:EXAMPLES] for label in range(len(dataset.classes))[:MOST_CLASSES]]
+    order = np.random.default_rng(0).permutation(len(dataset))
+    rows = [order[dataset.labels[order] == label][:EXAMPLES] for label in range(len(dataset.classes))[:MOST_CLASSES]]
     shown, counts = sorted({*grids[:1], *grids[1 - MOST_GRIDS :]}), np.bincount(dataset.labels)
     names = [f"{printable(name)[:30]} ({count:,})" for name, count in zip(dataset.classes, counts, strict=True)]
     with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):  # a class may be in any script

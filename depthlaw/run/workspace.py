@@ -14,6 +14,7 @@ from depthlaw.data.splits import split_dataset
 from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.errors import DepthlawError, require_torch
 from depthlaw.model.code import ModelCode
+from depthlaw.model.families import is_measured
 from depthlaw.model.limits import check_grid_data, check_stack
 from depthlaw.settings.reading import Reading
 from depthlaw.settings.sweep import HIDDEN_TARGET, TORCH_ONLY, WIDTHS, Recipe, RunRange, Settings, SweepConfig
@@ -40,7 +41,7 @@ def arithmetic_of(config: SweepConfig) -> str:
 
 def _counted(manifest: Manifest, config: SweepConfig) -> Manifest:
     """Builds and checks each module that is asked for, so that a fault shows before anything trains."""
-    if config.model == "stack":
+    if not is_measured(config):
         return manifest
     require_torch(f"--model {config.model}")
     from depthlaw.engines.pytorch.measure import measure

@@ -53,11 +53,6 @@ class DataInfo(Record):
     def is_sample(self) -> bool:
         return self.builtin and self.name == "sample"
 
-    def summary(self) -> str:
-        names = ", ".join(self.classes[:10]) + (", ..." if len(self.classes) > 10 else "")
-        shape = "x".join(map(str, self.shape))
-        return f"{self.name}: {self.images:,} images of {shape}, {len(self.classes):,} classes ({names})"
-
 
 class DamagedFileError(DepthlawError):
     def __init__(self, path: Path, reason: str) -> None:

@@ -5,7 +5,7 @@ import json
 import zlib
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import count, product
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -15,6 +15,7 @@ from pydantic import AwareDatetime, ConfigDict, Field, PrivateAttr, model_valida
 
 from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode
+from depthlaw.model.families import network_of
 from depthlaw.model.stack import Counts, Stack
 from depthlaw.settings.reading import Reading
 from depthlaw.settings.sweep import RunKey, RunRange, Settings
@@ -59,11 +60,8 @@ class Manifest(Record):
             self._code.check_imports(stored.imports, f"Restore it to add to {folder}, or choose another --out.")
 
     def stack(self, grid: int, depth: int) -> Stack:
-        stack = Stack.of(self.settings, grid, depth, self.data.shape[2], len(self.data.classes))
-        if stack.model == "stack":
-            return stack
-        counts = self.counts.get(f"{grid}/{depth}")
-        return replace(stack, code=self._code, counts=counts, channels=counts.channels if counts else stack.channels)
+        shape = (grid, depth, self.data.shape[2], len(self.data.classes))
+        return network_of(self.settings, *shape, self._code, self.counts.get(f"{grid}/{depth}"))
 
     def runs_in(self, wanted: RunRange) -> list[RunKey]:
         """Leaves out the arms that cannot fit the target for values or multiplies."""
@@ -72,7 +70,7 @@ class Manifest(Record):
 
     def images(self) -> int:
         """How many a run trains on or is tested on."""
-        official = self.data.official_test if self.settings.split == "official" else 0
+        official = self.data.official_test if self.settings.split != "pooled" else 0
         return self.settings.n_train + self.settings.n_test + official
 
 

@@ -10,30 +10,23 @@ from torch import nn
 from depthlaw.data.grids import GridData
 from depthlaw.engines.base import Progress
 from depthlaw.engines.pytorch.measure import find_draws
-from depthlaw.engines.pytorch.modules import StackModule, build_module, head_of, logits_of, users_code, where
+from depthlaw.engines.pytorch.modules import (
+    logits_of,
+    module_to_train,
+    parameter_groups,
+    users_code,
+    weights_of,
+    where,
+)
 from depthlaw.engines.pytorch.precision import true_fp32
 from depthlaw.engines.pytorch.randomness import RandomStream
-from depthlaw.model.schedule import HEAD, KERNELS, OTHERS
+from depthlaw.model.schedule import OTHERS
 from depthlaw.model.stack import Stack
 from depthlaw.model.weights import ModuleState, Weights
 from depthlaw.settings.sweep import Recipe
 from depthlaw.support import machine
 
 PREDICT_BATCH = 256
-
-
-def module_state(module: nn.Module) -> ModuleState:
-    return ModuleState(
-        {name: each.detach().cpu().contiguous().numpy().copy() for name, each in module.state_dict().items()}
-    )
-
-
-def module_with(stack: Stack, state: Weights | ModuleState, learned: bool = True) -> nn.Module:
-    if isinstance(state, Weights):
-        return StackModule(stack, state, learned)
-    module = build_module(stack, 0)
-    module.load_state_dict({name: torch.tensor(array) for name, array in state.tensors.items()})
-    return module
 
 
 class TorchEngine:
@@ -87,9 +80,7 @@ class TorchTrainer:
         with users_code(stack.code, where(stack)):
             self.images = torch.from_numpy(data.images).to(device)
             self.labels = torch.tensor(data.labels, dtype=torch.long, device=device)
-            self.modules = [module_with(stack, each, recipe.outside == "learned").to(device) for each in initial]
-        if stack.model in ("resnet", "plain"):
-            self.modules = [each.to(memory_format=torch.channels_last) for each in self.modules]  # type: ignore[call-overload]
+            self.modules = [module_to_train(stack, recipe, each).to(device) for each in initial]
         self.optimisers = [_optimiser(module, recipe.weight_decay) for module in self.modules]
         self.draws = find_draws(stack)
         # Each seed is mixed, so that training does not draw again the numbers that made the initial weights.
@@ -135,19 +126,13 @@ class TorchTrainer:
             return logits_of(self.modules[run].eval(), images.clone())
 
     def weights(self) -> list[Weights | ModuleState]:
-        states = [module_state(module) for module in self.modules]
-        if self.stack.model != "stack":
-            return list(states)
-        return [Weights.from_arrays(list(state.tensors.values())) for state in states]
+        return [weights_of(module) for module in self.modules]
 
 
 def _optimiser(module: nn.Module, decay: float) -> torch.optim.Optimizer:
     """With the groups of `schedule.epoch_rates`, in their order."""
-    parameters, head = list(module.parameters()), head_of(module)
-    kernels = parameters[:-2:3] if isinstance(module, StackModule) else [each for each in parameters if each.dim() > 1]
-    kinds = dict.fromkeys(parameters, OTHERS) | dict.fromkeys(kernels, KERNELS) | ({} if head is None else {head: HEAD})
     groups = [
-        {"params": [each for each in parameters if kinds[each] == kind], "weight_decay": decay * (kind != OTHERS)}
-        for kind in (KERNELS, HEAD, OTHERS)
+        {"params": parameters, "weight_decay": decay * (kind != OTHERS)}
+        for kind, parameters in enumerate(parameter_groups(module))
     ]
     return torch.optim.AdamW(groups, foreach=True)

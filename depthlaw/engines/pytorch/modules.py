@@ -17,9 +17,11 @@ from depthlaw.engines.pytorch.randomness import RandomStream
 from depthlaw.engines.pytorch.resnet import ResNet
 from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode
+from depthlaw.model.schedule import HEAD, KERNELS, OTHERS
 from depthlaw.model.stack import Stack
-from depthlaw.model.weights import Weights
+from depthlaw.model.weights import ModuleState, Weights
 from depthlaw.settings.resnet import Architecture
+from depthlaw.settings.sweep import Recipe
 
 
 class StackModule(nn.Module):
@@ -112,3 +114,35 @@ def logits_of(module: nn.Module, images: Tensor) -> Tensor:
 def head_of(module: nn.Module) -> nn.Parameter | None:
     """The weights of the last layer that has a matrix or a kernel."""
     return next((each for each in reversed(list(module.parameters())) if each.dim() > 1), None)
+
+
+def module_state(module: nn.Module) -> ModuleState:
+    return ModuleState(
+        {name: each.detach().cpu().contiguous().numpy().copy() for name, each in module.state_dict().items()}
+    )
+
+
+def module_with(stack: Stack, state: Weights | ModuleState, learned: bool = True) -> nn.Module:
+    if isinstance(state, Weights):
+        return StackModule(stack, state, learned)
+    module = build_module(stack, 0)
+    module.load_state_dict({name: torch.tensor(array) for name, array in state.tensors.items()})
+    return module
+
+
+def module_to_train(stack: Stack, recipe: Recipe, state: Weights | ModuleState) -> nn.Module:
+    module = module_with(stack, state, recipe.outside == "learned")
+    return module.to(memory_format=torch.channels_last) if isinstance(module, ResNet) else module  # type: ignore[call-overload]
+
+
+def weights_of(module: nn.Module) -> Weights | ModuleState:
+    state = module_state(module)
+    return Weights.from_arrays(list(state.tensors.values())) if isinstance(module, StackModule) else state
+
+
+def parameter_groups(module: nn.Module) -> list[list[nn.Parameter]]:
+    """The parameters in each group of `schedule.epoch_rates`, in the order of those."""
+    parameters, head = list(module.parameters()), head_of(module)
+    kernels = parameters[:-2:3] if isinstance(module, StackModule) else [each for each in parameters if each.dim() > 1]
+    kinds = dict.fromkeys(parameters, OTHERS) | dict.fromkeys(kernels, KERNELS) | ({} if head is None else {head: HEAD})
+    return [[each for each in parameters if kinds[each] == kind] for kind in (KERNELS, HEAD, OTHERS)]
