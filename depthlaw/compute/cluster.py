@@ -110,6 +110,9 @@ class ClusterWorkers:
             )
         return sum(self._threads.values())
 
+    def most_runs(self) -> int:
+        return min(description.most_runs for description in self.descriptions)
+
     def _failed(self, error: BaseException) -> DepthlawError:
         return DepthlawError(
             f"the cluster at {self.address} failed ({type(error).__name__}: {' '.join(str(error).split())[:200]}). "
@@ -121,7 +124,7 @@ class ClusterWorkers:
             return arm.split(len(arm.seeds))
         for description in self.descriptions:
             check_implemented(arm.settings, description.engine, description.implements)
-        return arm.split(-(-len(arm.seeds) // min(description.most_runs for description in self.descriptions)))
+        return arm.split(-(-len(arm.seeds) // self.most_runs()))
 
     def fit(self, groups: Sequence[RunGroup]) -> bool:
         return True  # each worker checks its own memory
@@ -164,8 +167,7 @@ class ClusterWorkers:
 
     def estimate(self, groups: Sequence[RunGroup]) -> float:
         seconds = self.client.submit(tasks.time_here, self.engine_name, groups, pure=False).result()
-        on_gpus = min(description.most_runs for description in self.descriptions) > 1
-        return finish_time(seconds, len(self.descriptions) if on_gpus else self.slots())
+        return finish_time(seconds, len(self.descriptions) if self.most_runs() > 1 else self.slots())
 
     def close(self) -> None:
         with suppress(OSError):

@@ -10,7 +10,7 @@ from distributed import get_client, get_worker
 
 from depthlaw.compute.estimate import time_groups
 from depthlaw.compute.training import RunGroup, train_group
-from depthlaw.compute.workers import USABLE_MEMORY
+from depthlaw.compute.workers import USABLE_MEMORY, needs_the_machine
 from depthlaw.data.dataset import Dataset
 from depthlaw.data.grids import GridData
 from depthlaw.engines import layout
@@ -18,11 +18,13 @@ from depthlaw.engines.base import Engine, Progress
 from depthlaw.engines.choice import choose_engine
 from depthlaw.errors import DepthlawError
 from depthlaw.store.study import Run
+from depthlaw.support.locks import SharedLock
 
 ASK_SECONDS = 2
 
 _choosing = threading.Lock()
 _chosen = cache(choose_engine)
+_machine = SharedLock()
 
 
 def _engine(name: str) -> Engine:
@@ -78,12 +80,13 @@ class _TaskProgress(Progress):
 def train(engine_name: str, arithmetic: str, group: RunGroup, data: GridData) -> list[Run]:
     check_arithmetic(get_worker().address, layout.ARITHMETIC, arithmetic)  # a worker may have joined late
     engine = _engine_for(engine_name, group)
-    if group.bytes_on(engine) > USABLE_MEMORY * engine.free_bytes():
-        raise MemoryError
-    try:
-        return train_group(engine, group, data, _TaskProgress())
-    except MemoryError:
-        raise MemoryError from None  # CuPy's own kind would need CuPy on the sweep's machine
+    with _machine.hold(alone=needs_the_machine(engine)):
+        if group.bytes_on(engine) > USABLE_MEMORY * engine.free_bytes():
+            raise MemoryError
+        try:
+            return train_group(engine, group, data, _TaskProgress())
+        except MemoryError:
+            raise MemoryError from None  # CuPy's own kind would need CuPy on the sweep's machine
 
 
 def time_here(engine_name: str, groups: Sequence[RunGroup]) -> list[float]:

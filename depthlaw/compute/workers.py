@@ -18,6 +18,7 @@ from depthlaw.engines.base import Engine, Progress, check_implemented
 from depthlaw.engines.choice import choose_engine
 from depthlaw.errors import DepthlawError
 from depthlaw.store.study import Run
+from depthlaw.support.locks import SharedLock
 
 USABLE_MEMORY = 0.9
 
@@ -31,6 +32,9 @@ class Workers(Protocol):
 
     def slots(self) -> int:
         """How many groups can train at once."""
+
+    def most_runs(self) -> int:
+        """The most runs that are worth training as one group."""
 
     def divide(self, arm: RunGroup) -> list[RunGroup]:
         """Cuts an arm's seeds into groups that fit, or refuses an arm that cannot train here."""
@@ -70,6 +74,15 @@ def in_a_thread(task: Callable[[], Outcome]) -> "Future[Outcome]":
     return future
 
 
+def needs_the_machine(engine: Engine) -> bool:
+    """Whether an engine trains one group at a time however many cores there are, as PyTorch does on a GPU.
+
+    No other engine's group may train beside such a one: when cuDNN times its kernels it waits for the whole card, and
+    that spoils any graph that the `cuda` engine is recording.
+    """
+    return engine.workers(jobs=2) == 1
+
+
 class LocalWorkers:
     """A thread for each group. The kernels release the GIL."""
 
@@ -80,6 +93,7 @@ class LocalWorkers:
         self._grids: WeakValueDictionary[object, GridData] = WeakValueDictionary()
         self._recent: deque[GridData] = deque(maxlen=3)
         self._lock = threading.Lock()
+        self._machine = SharedLock()
         self._blas = threadpool_limits(1, "blas")  # so that `jobs` is the number of cores used
 
     def describe(self) -> str:
@@ -87,6 +101,9 @@ class LocalWorkers:
 
     def slots(self) -> int:
         return self.engine.workers(self.jobs)
+
+    def most_runs(self) -> int:
+        return self.engine.most_runs()
 
     def engine_for(self, group: RunGroup) -> Engine:
         """An experiment may have variants for the torch engine beside others."""
@@ -119,7 +136,13 @@ class LocalWorkers:
             return data
 
     def start(self, group: RunGroup, progress: Progress) -> "Future[list[Run]]":
-        return in_a_thread(lambda: train_group(self.engine_for(group), group, self.data(group), progress))
+        engine = self.engine_for(group)
+
+        def train() -> list[Run]:
+            with self._machine.hold(alone=needs_the_machine(engine)):
+                return train_group(engine, group, self.data(group), progress)
+
+        return in_a_thread(train)
 
     def estimate(self, groups: Sequence[RunGroup]) -> float:
         # A GPU's slots share one card, so there the sum is an upper bound.
