@@ -13,13 +13,13 @@ from depthlaw.errors import DepthlawError, require_torch
 from depthlaw.model.code import ModelCode
 from depthlaw.report.collect import collect
 from depthlaw.report.run_table import read_run_table
-from depthlaw.report.subject import ReportSet, of_results
+from depthlaw.report.subject import ReportSet, of_results, of_study
 from depthlaw.results import Results
-from depthlaw.run.find import Search
-from depthlaw.run.sweep import Sweep
+from depthlaw.run.find import Find
 from depthlaw.settings.options import validate
 from depthlaw.settings.report import ReportConfig
 from depthlaw.store.study import RESNET
+from depthlaw.sweep import sweep
 
 if TYPE_CHECKING:
     import pandas
@@ -28,30 +28,24 @@ if TYPE_CHECKING:
 
 def run_sweep(config: str | Path | None = None, **settings: Any) -> Results:
     """What `depthlaw sweep` does. `data` may also be `(images, labels)`, and a list may be any sequence."""
-    request = Sweep(config, **settings)
-    return Results(of_results(request.finish()), request.workspace)
+    return Results(of_results(sweep(config, **settings)))
 
 
 def find(data: Any = None, **settings: Any) -> Results:
     """What `depthlaw find` does. `time` is like "10m", or seconds. An interrupt gives the answer so far."""
-    search = Search(data=data, **settings)
-    check_room(search.folder, "Move it elsewhere, or give another `out`.")
-    workers, _ = search.workers()
+    job = Find(data=data, **settings)
+    check_room(job.folder, "Move it elsewhere, or give another `out`.")
+    workers, _ = job.workers()
     with suppress(KeyboardInterrupt):
-        with closing(workers), search.writing():
-            search.choose_grids(workers)
-            for _ in search.search(workers):
+        with closing(workers), job.writing():
+            job.choose_grids(workers)
+            for _ in job.train(workers):
                 pass
-        results = _so_far(search)
+        results = Results(ReportSet([of_study(job.answer())]))
         if results.recommendation:
-            leave_model(results.trained(), search.folder)
+            leave_model(results.trained(), job.folder)
         return results
-    return _so_far(search)
-
-
-def _so_far(search: Search) -> Results:
-    search.check_result()
-    return Results(of_results(search.plan.results(), goal=search.config), search.workspace)
+    return Results(ReportSet([of_study(job.answer())]))
 
 
 def analyse(*sources: "str | Path | Results | pandas.DataFrame", **settings: Any) -> Results:
@@ -67,8 +61,13 @@ def analyse(*sources: "str | Path | Results | pandas.DataFrame", **settings: Any
     paths = [each.folder if isinstance(each, Results) else each for each in sources]
     if not paths or not all(isinstance(each, str | Path) for each in paths):
         raise DepthlawError("analyse takes some paths or results, or one DataFrame of runs.")
-    workspace = sources[0].workspace if isinstance(sources[0], Results) else None
-    return Results(collect([Path(each).expanduser() for each in paths], config), workspace)
+    results = Results(collect([Path(each).expanduser() for each in paths], config))
+    # Arrays and code that were given in this process are not on disk, and a model needs them.
+    given = {study.settings: study for each in sources if isinstance(each, Results) for study in each.studies}
+    for study in results.studies:
+        if earlier := given.get(study.settings):
+            study.dataset, study.manifest = earlier.dataset, study.manifest.with_code(earlier.manifest.code)
+    return results
 
 
 def load(path: str | Path, model: str | None = None) -> "Results | torch.nn.Module":

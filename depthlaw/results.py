@@ -17,9 +17,9 @@ from depthlaw.report.as_json import as_json
 from depthlaw.report.as_tables import run_rows
 from depthlaw.report.subject import ReportSet
 from depthlaw.report.text import show_report_set
-from depthlaw.run.workspace import Workspace
 from depthlaw.settings.deploy import ExportConfig
 from depthlaw.settings.reading import AS_FOUND
+from depthlaw.store.study import Study
 
 if TYPE_CHECKING:
     import pandas
@@ -37,11 +37,10 @@ class Recommendation(NamedTuple):
 class Results:
     """A study, an experiment or a table, with its findings. In a notebook it shows its main table and figure."""
 
-    def __init__(self, report_set: ReportSet, workspace: Workspace | None = None) -> None:
-        """`workspace` has the data and the user's model, if these results were trained in this process."""
+    def __init__(self, report_set: ReportSet) -> None:
         if not report_set.reports:
             raise DepthlawError("there is no study there. Give a folder that a sweep wrote.")
-        self.report_set, self.workspace = report_set, workspace or Workspace()
+        self.report_set = report_set
         self._trained: dict[ExportConfig, Model] = {}
 
     @property
@@ -50,7 +49,11 @@ class Results:
 
     @property
     def variants(self) -> list["Results"]:
-        return [Results(ReportSet([report]), self.workspace) for report in self.report_set.reports]
+        return [Results(ReportSet([report])) for report in self.report_set.reports]
+
+    @property
+    def studies(self) -> list[Study]:
+        return [study for report in self.report_set.reports if report.series for study in report.series.studies]
 
     @property
     def verdict(self) -> str:
@@ -92,8 +95,8 @@ class Results:
             if not found:
                 raise DepthlawError("these results have no stored runs, so there is no model to train again.")
             study, run = choose_run(found, config)
-            dataset = self.workspace.datasets.get(study.settings.data) or find_data(study, data)
-            code = ModelCode.read(model) if model else self.workspace.code_of(study.settings)
+            dataset = find_data(study, data)
+            code = ModelCode.read(model) if model else study.manifest.code
             self._trained[config] = retrain(study, run, dataset, config, code).model
         return self._trained[config]
 

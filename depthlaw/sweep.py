@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from depthlaw.run.sweep import Sweep
-from depthlaw.store.experiment import Experiment
 from depthlaw.store.study import Study
+from depthlaw.store.trials import Trials
 
 
-def sweep(config: str | Path | None = None, **flags: Any) -> Study | Experiment:
+def sweep(config: str | Path | None = None, **flags: Any) -> Study | Trials:
     """What `depthlaw sweep` does, without the display: `sweep(data="sample", grids=[7, 14], epochs=2)`."""
     return Sweep(config, **flags).finish()

@@ -17,7 +17,7 @@ from depthlaw.settings.find import FindConfig
 from depthlaw.settings.report import ReportConfig
 from depthlaw.settings.resnet import ResNetConfig
 from depthlaw.settings.sweep import SweepConfig
-from depthlaw.store.experiment import open_results
+from depthlaw.store.trials import open_results
 from depthlaw.support.files import write_atomically
 
 ROOT = Path(__file__).parents[1]

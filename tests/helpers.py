@@ -45,6 +45,10 @@ def train(engine, stack, training, data, seeds=(0,), initial=None):
     return trainer, np.array(losses)
 
 
+def scoring_studies(trials):
+    return [study for name, study in trials.studies.items() if not name.startswith("tuning/")]
+
+
 def hashes(study):
     return {key: run.hashes.weights for key, run in study.runs.items()}
 

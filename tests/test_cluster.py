@@ -56,8 +56,10 @@ def test_a_killed_worker_changes_no_hash(address, add_workers, tmp_path):
     request = Sweep(**study, scheduler=address, out=tmp_path / "far")
     workers, _ = request.workers()
     with closing(workers), request.writing():
-        assert "2 Dask workers" in workers.describe() and workers.estimate(request.groups(workers)) > 0
-        far = request.plan.results()
+        assert (
+            "2 Dask workers" in workers.describe() and workers.estimate(request.groups(workers, request.proposal())) > 0
+        )
+        far = request.results()
         for runs, *_ in request.train(workers):
             if runs and victims:
                 victims.pop().kill()
@@ -70,8 +72,10 @@ def test_a_tuned_experiment_on_a_cluster_has_the_same_runs(address, add_workers,
     add_workers(1)
     flags = SMALL | {"lr": [0.01, 0.02, 0.04], "tune": "lr", "n_train": [40, 60], "grids": [4]}
     far, here = sweep(**flags, scheduler=address, out=tmp_path / "far"), sweep(**flags, out=tmp_path / "here")
-    assert far.manifest == here.manifest and len(far.manifest.variants) == 2
-    assert list(map(hashes, far.studies.values())) == list(map(hashes, here.studies.values()))
+    assert far.experiment == here.experiment and len(far.experiment.variants) == 2
+    assert {name: hashes(each) for name, each in far.studies.items()} == {
+        name: hashes(each) for name, each in here.studies.items()
+    }
 
 
 def test_a_users_model_reaches_a_worker_that_lacks_its_file(address, add_workers, tmp_path):
@@ -114,7 +118,7 @@ def test_a_scheduler_that_does_not_answer(tmp_path, monkeypatch):
 
 def test_our_own_cluster_has_a_worker_for_each_gpu_and_listens_on_loopback_alone(tmp_path):
     request, threads = Sweep(**SMALL, out=tmp_path / "far"), os.environ.get("OMP_NUM_THREADS")
-    with closing(cluster.ClusterWorkers(["3", "5"], "cpu", request.workspace.datasets)) as workers:
+    with closing(cluster.ClusterWorkers(["3", "5"], "cpu", request.datasets)) as workers:
         seen = workers.client.run(lambda: os.environ["CUDA_VISIBLE_DEVICES"])
         assert sorted(seen.values()) == ["3", "5"]
         family = [psutil.Process(), *psutil.Process().children(recursive=True)]
@@ -123,7 +127,7 @@ def test_our_own_cluster_has_a_worker_for_each_gpu_and_listens_on_loopback_alone
         with request.writing():
             list(request.train(workers))
         assert min(workers.client.run(lambda dask_worker: dask_worker.state.executed_count).values()) >= 3
-    assert hashes(request.plan.results()) == hashes(sweep(**SMALL, out=tmp_path / "here"))
+    assert hashes(request.results()) == hashes(sweep(**SMALL, out=tmp_path / "here"))
     assert os.environ.get("OMP_NUM_THREADS") == threads
 
 

@@ -18,13 +18,13 @@ from typing import Any
 
 import pytest
 
+from depthlaw.compute.engine_check import LOSS_TOLERANCE, gap_to_dense
 from depthlaw.engines.base import Engine
 from depthlaw.engines.choice import choose_engine
 from depthlaw.engines.cpu.engine import CpuEngine
 from depthlaw.engines.cuda import device
 from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.model.stack import Stack
-from depthlaw.run.reproduce import LOSS_TOLERANCE, gap_to_dense
 from depthlaw.settings.sweep import Recipe
 from tests.golden import CASES, golden_hash
 from tests.helpers import made_up_data, train

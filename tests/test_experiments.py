@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from depthlaw.analysis.series import series_of
 from depthlaw.compute import workers
 from depthlaw.compute.training import train_group
 from depthlaw.data.splits import split_for
@@ -15,11 +16,11 @@ from depthlaw.report.advice import advise
 from depthlaw.report.as_json import describe_set
 from depthlaw.report.collect import collect
 from depthlaw.run.sweep import Sweep
-from depthlaw.run.tuning import TUNING_SEED, decide
+from depthlaw.search.tune import TUNING_SEED, decide
 from depthlaw.store.study import open_study, pack_bits
 from depthlaw.sweep import sweep
 from tests.formats import npz
-from tests.helpers import SMALL, TINY, hashes
+from tests.helpers import SMALL, TINY, hashes, scoring_studies
 from tests.test_own_data import X, Y
 from tests.test_verify import edit
 
@@ -55,13 +56,13 @@ def test_each_variant_has_the_bits_of_its_own_sweep_even_after_a_kill(tmp_path):
         assert any(line.startswith("[3/32]") for line in child.stdout)
         child.kill()
     experiment = sweep(**LISTS, out=tmp_path / "results/c_by-lr-channels")
-    assert [list(each.values.values()) for each in experiment.manifest.variants] == [
+    assert [list(each.values.values()) for each in experiment.experiment.variants] == [
         [1e-3, 4],
         [1e-3, 8],
         [4e-3, 4],
         [4e-3, 8],
     ]
-    for variant in experiment.manifest.variants:
+    for variant in experiment.experiment.variants:
         alone = sweep(**SMALL | variant.values, out=tmp_path / variant.folder)
         assert hashes(experiment.studies[variant.folder]) == hashes(alone) and len(alone.runs) == 8
 
@@ -69,7 +70,7 @@ def test_each_variant_has_the_bits_of_its_own_sweep_even_after_a_kill(tmp_path):
 def test_new_values_extend_an_experiment_and_other_settings_are_refused(cli, tmp_path):
     sweep(**LISTS, out=tmp_path / "e")
     more = sweep(**LISTS | {"lr": 0.02}, out=tmp_path / "e")
-    assert more.manifest.axes == {"lr": (1e-3, 4e-3, 0.02), "channels": (4, 8)} and len(more.studies) == 6
+    assert more.experiment.axes == {"lr": (1e-3, 4e-3, 0.02), "channels": (4, 8)} and len(more.studies) == 6
     assert "48 runs gave the stored bits" in cli("verify", "e", "--all").stdout
     for change, message in (({"epochs": 2}, "epochs is 6 there"), ({"batch": [8, 9]}, "the list of axes")):
         with pytest.raises(DepthlawError, match=message):
@@ -108,8 +109,8 @@ def test_a_dry_run_names_the_variants_and_the_arms_that_cannot_fit(cli, tmp_path
 def test_training_sets_are_nested_and_share_the_largest_ones_held_out_images(tmp_path):
     for sizes in ([30, 60], [90]):
         request = Sweep(**SMALL | {"n_train": sizes}, out=tmp_path / "e")
-        studies = list(request.finish().studies.values())
-        parts = [split_for(request.workspace.dataset(request.config), each.settings) for each in studies]
+        studies = [series.studies[0] for series in series_of(request.finish())]
+        parts = [split_for(request.search.setups[0].dataset, each.settings) for each in studies]
         largest = max(parts, key=lambda each: len(each.train))
         assert len(largest.train) == sizes[-1] and len(parts) == sizes[-1] // 30
         for each in parts:
@@ -186,7 +187,7 @@ def test_a_difference_is_paired_on_shared_images_and_several_paths_compare_too(c
     assert gap["difference"] == pytest.approx(second["arms"]["7/1"]["acc"] - first["arms"]["7/1"]["acc"])
     assert second["difference"]["paired"] and gap["low"] < 0 < gap["high"]
     assert gap["high"] - gap["low"] < np.ptp(first["arms"]["7/1"]["interval"])
-    folders = [study.folder for study in experiment.studies.values()]
+    folders = [study.folder for study in scoring_studies(experiment)]
     assert described(*folders)["studies"][1]["difference"]["arms"] == second["difference"]["arms"]
     result = cli("report", *folders, "--figures", "f", "--html", "p.html")
     assert (
@@ -214,15 +215,15 @@ def test_a_winner_at_the_end_extends_the_list_up_to_three_times(listed, best, tr
 @pytest.mark.parametrize("n_test", [400, 5940])
 def test_tuning_has_its_own_seed_and_images_and_reports_as_one_curve(cli, tmp_path, n_test):
     request = Sweep(**TUNED | {"n_test": n_test}, out=tmp_path / "t")
-    experiment, dataset = request.finish(), request.workspace.dataset(request.config)
+    experiment, dataset = request.finish(), request.search.setups[0].dataset
     tuning = [open_study(folder) for folder in (tmp_path / "t/tuning").iterdir()]
-    scoring = next(iter(experiment.studies.values()))
+    scoring = scoring_studies(experiment)[0]
     assert {key.seed for study in tuning for key in study.runs} == {TUNING_SEED}
     picking, scored = split_for(dataset, tuning[0].settings), split_for(dataset, scoring.settings)
     assert not set(picking.held_out) & {*scored.held_out, *scored.train} and len(picking.held_out) >= n_test / 5
 
     found = described(tmp_path / "t")
-    assert sum(len(study.runs) for study in experiment.studies.values()) == 8 and found["missing_runs"] == 0
+    assert sum(len(study.runs) for study in scoring_studies(experiment)) == 8 and found["missing_runs"] == 0
     for arm, entry in found["arms"].items():
         key = (*map(int, arm.split("/")), TUNING_SEED)
         scores = {study.settings.lr: study.runs[key].acc for study in tuning if key in study.runs}
@@ -299,9 +300,9 @@ def test_the_tuned_accuracy_of_equal_arms_is_unbiased(tmp_path, monkeypatch):
     monkeypatch.setattr(workers, "train_group", lucky)
     sizes = {"grids": range(2, 10), "depths": range(1, 9), "seeds": [0], "n_train": 4, "n_test": 100, "epochs": 1}
     experiment = sweep(**TUNED | sizes | {"lr": [0.01, 0.02, 0.03, 0.04, 0.05]}, out=tmp_path)
-    reported = [run.acc for study in experiment.studies.values() for run in study.runs.values()]
+    reported = [run.acc for study in scoring_studies(experiment) for run in study.runs.values()]
     chosen = [
         open_study(tmp_path / "tuning" / each.folder).runs[each.grid, each.depth, TUNING_SEED].acc
-        for each in experiment.manifest.variants[0].choices[::4]
+        for each in experiment.experiment.variants[0].choices[::4]
     ]
     assert len(reported) == 64 and abs(np.mean(reported) - 0.5) < 0.02 < 0.04 < np.mean(chosen) - 0.5

@@ -46,7 +46,7 @@ QUICK = {
 def test_onnx_runtime_gives_the_stored_accuracy(tmp_path, changes):
     results = depthlaw.run_sweep(**{"data": "sample"} | QUICK | changes, out=tmp_path / "s")
     study = results.report_set.reports[0].series.studies[0]
-    dataset, (run,) = results.workspace.datasets[study.settings.data], study.runs.values()
+    dataset, (run,) = study.dataset, study.runs.values()
     held_out = dataset.only(split_for(dataset, study.settings).held_out)
     path = results.export(tmp_path / "m.onnx", depth=2)
     images = held_out.images.transpose(0, 3, 1, 2) / np.float32(255 if held_out.images.dtype == np.uint8 else 4095)

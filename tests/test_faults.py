@@ -115,8 +115,8 @@ class SmallCard(CpuEngine):
 def sweep_on(engine, folder):
     request = Sweep(**SMALL | {"seeds": range(5)}, out=folder)
     with request.writing():
-        list(request.train(workers.LocalWorkers(engine, 2, request.workspace.datasets)))
-    return request.plan.results()
+        list(request.train(workers.LocalWorkers(engine, 2, request.datasets)))
+    return request.results()
 
 
 def test_packs_shrink_when_memory_runs_out(tmp_path):
@@ -132,8 +132,8 @@ def test_a_run_that_never_fits_is_a_clear_error(tmp_path):
 
 def test_packs_are_cut_to_the_free_memory_and_start_longest_first(tmp_path, monkeypatch):
     request, engine, started = Sweep(**SMALL | {"seeds": range(6)}, out=tmp_path), SmallCard(lambda *_: True), []
-    pool = workers.LocalWorkers(engine, 1, request.workspace.datasets)
-    largest = max(request.groups(pool), key=lambda group: group.work)
+    pool = workers.LocalWorkers(engine, 1, request.datasets)
+    largest = max(request.groups(pool, request.proposal()), key=lambda group: group.work)
     pool.budget = 2.5 * replace(largest, seeds=(0,)).bytes_on(engine)
     assert [len(group.seeds) for group in pool.divide(largest)] == [2, 2, 2]
 
@@ -141,7 +141,7 @@ def test_packs_are_cut_to_the_free_memory_and_start_longest_first(tmp_path, monk
     monkeypatch.setattr(
         pool, "start", lambda group, progress: started.append(group.work) or real_start(group, progress)
     )
-    list(train_all(pool, request.groups(pool)))
+    list(train_all(pool, request.groups(pool, request.proposal())))
     assert started == sorted(started, reverse=True) and len(set(started)) == 4
 
     pool.budget = 1

@@ -3,16 +3,17 @@ import signal
 import subprocess
 import sys
 from contextlib import closing
+from itertools import accumulate
 
 import numpy as np
 import pytest
 
+from depthlaw.analysis.series import series_of
 from depthlaw.data.sources import load_dataset
 from depthlaw.report.advice import advise
-from depthlaw.report.subject import of_series
-from depthlaw.run.find import Search
-from depthlaw.run.series import series_of
-from depthlaw.store.experiment import open_experiment
+from depthlaw.report.subject import of_study
+from depthlaw.run.find import Find
+from depthlaw.store.trials import Trials
 from tests.formats import npz
 
 SAMPLE = load_dataset("sample")
@@ -23,15 +24,15 @@ def data(tmp_path):
     return npz(tmp_path, x=SAMPLE.images[::8, ::2, ::2], y=SAMPLE.labels[::8])
 
 
-def searched(looks=10**9, **flags):
-    """A search that is left after it has looked at so many new results."""
-    search = Search(**flags)
-    workers, _ = search.workers()
-    with closing(workers), search.writing():
-        search.choose_grids(workers)
-        with closing(search.search(workers)) as updates:
-            next((look for look in updates if look.runs >= looks), None)
-    return search
+def searched(runs=10**9, **flags):
+    """A search that is left after so many new runs."""
+    job = Find(**flags)
+    workers, _ = job.workers()
+    with closing(workers), job.writing():
+        job.dropped = job.choose_grids(workers)
+        with closing(job.train(workers)) as updates:
+            next((count for count in accumulate(len(each.runs) for each in updates) if count >= runs), None)
+    return job
 
 
 def test_it_leaves_an_ordinary_experiment_and_a_model_within_the_budget(cli, data, tmp_path):
@@ -41,6 +42,10 @@ def test_it_leaves_an_ordinary_experiment_and_a_model_within_the_budget(cli, dat
     assert max(arm["macs"] for arm in found["arms"].values()) <= 45_000 and len(found["arms"]) >= 3
     assert found["tuned"] == "lr" and found["missing_runs"] == 0 and found["recommendation"]["acc"] > 0.5
     assert f"Use depth {found['recommendation']['depth']} at 4x4" in result.stdout
+    # Its search stopped by itself, so the same search advises no more time.
+    assert (
+        json.loads((tmp_path / "f/experiment.json").read_text())["stopped"] in ("flat", "tight") and not found["next"]
+    )
     assert cli("verify", "f", "--data", data).returncode == 0
     assert json.loads(cli("predict", "f", "--data", data, "--json").stdout)["accuracy"] > 0.5
 
@@ -52,32 +57,39 @@ def test_it_goes_on_where_it_stopped_and_spends_runs_unevenly(data, tmp_path, mo
     second = searched(25, data=data, time="1h", grids=[4])
     assert first.folder == second.folder and all(path.read_bytes() == old for path, old in before.items())
     assert len(list(second.folder.rglob("runs/*"))) >= len(before) + 25
-    assert len({arm.seeds for arm in second.series().arms()}) > 1
+    assert len({arm.seeds for arm in second.answer().arms()}) > 1
 
 
 @pytest.mark.parametrize("grid", [4, 7], ids=["unusual", "the smallest usual"])
 def test_its_advice_keeps_the_grids_and_the_goal(data, tmp_path, grid):
-    search = searched(25, data=data, grids=[grid], max_macs=10**6, margin=0.02, out=tmp_path / "f")
-    (stored,) = series_of(open_experiment(search.folder))
-    words = advise(of_series(stored, goal=search.config)).command
+    search = searched(
+        25, data=data, grids=[grid], max_macs=10**6, margin=0.02, engine="cpu", jobs=1, out=tmp_path / "f"
+    )
+    (stored,) = series_of(Trials(search.folder))
+    words = advise(of_study(stored, goal=search.config)).command
     assert words.startswith("depthlaw find") and f"--max-macs 1000000 --margin 0.02 --grids {grid} --time" in words
+    assert "--engine cpu --jobs 1" in words
 
 
 @pytest.mark.parametrize(("grids", "named"), [(None, "data.npz --time"), ([7, 14], "--grids 7 14 --time")])
 def test_its_advice_gives_a_dropped_grid_its_turn(data, tmp_path, monkeypatch, grids, named):
     monkeypatch.setattr("depthlaw.run.find.FIRST_SHARE", 0)
     search = searched(25, data=data, grids=grids, out=tmp_path / "f")
-    assert search.dropped == [14] and named in advise(of_series(search.series())).command
+    assert search.dropped == [14] and named in advise(of_study(search.answer())).command
 
 
 def test_with_too_little_time_the_largest_grid_is_dropped_and_the_clock_ends_it(data, tmp_path, monkeypatch):
     clock = iter(np.arange(0, 10**4, 0.25))
-    monkeypatch.setattr(Search, "time_left", lambda self: 8 - next(clock))
+    monkeypatch.setattr(Find, "time_left", lambda self: 8 - next(clock))
     monkeypatch.setattr(
         "depthlaw.compute.workers.time_groups", lambda _, groups: [each.stack.grid // 14 * 99 for each in groups]
     )
     search = searched(data=data, out=tmp_path / "f")
-    assert (search.plan.grids, search.dropped, search.ending) == ([7, 14], [14], "time")
+    assert (list(search.search.choices.depths), search.dropped, Trials(search.folder).experiment.stopped) == (
+        [7, 14],
+        [14],
+        "time",
+    )
     assert not list(tmp_path.rglob("runs/g14*"))
 
 

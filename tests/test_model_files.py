@@ -18,7 +18,7 @@ import depthlaw
 from depthlaw.deploy.export import write_model
 from depthlaw.deploy.predict import open_model, predict
 from depthlaw.errors import DepthlawError
-from depthlaw.run.find import Search
+from depthlaw.run.find import Find
 from depthlaw.support.outputs import MODEL_MARK, PREDICTIONS, check_replaceable
 from depthlaw.support.privacy import OPT_OUTS
 from tests.formats import npz
@@ -104,8 +104,8 @@ def interrupt(*_):
 
 def test_after_an_interrupt_the_folder_gives_the_named_model_or_says_how_to_make_it(cli, search, monkeypatch):
     assert open_model(search["out"]).card.stack().macs > 10_000
-    monkeypatch.setattr(Search, "search", interrupt)
-    monkeypatch.setattr(Search, "choose_grids", lambda self, _: self.plan.record())
+    monkeypatch.setattr(Find, "train", interrupt)
+    monkeypatch.setattr(Find, "choose_grids", lambda self, _: self.trials.describe())
     named = depthlaw.find(**search, max_macs=10_000).recommendation
     refusal = cli("predict", "f", "--data", search["data"]).stderr
     assert f"now recommends, 4x4 depth {named.depth}" in refusal

@@ -4,10 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from depthlaw.compute import cluster, placement
+from depthlaw.compute import cluster, engine_check, placement
 from depthlaw.engines.cpu.engine import CpuEngine
 from depthlaw.errors import DepthlawError
-from depthlaw.run import reproduce
 from depthlaw.settings.sweep import Placement
 
 
@@ -24,9 +23,9 @@ def test_the_parent_takes_no_context_when_workers_own_the_gpus(monkeypatch):
 
 
 def test_nor_does_it_for_the_check_that_reproduce_starts_with(monkeypatch):
-    monkeypatch.setattr(reproduce, "gpu_count", lambda: 2)
-    monkeypatch.setattr(reproduce, "choose_engine", lambda name: pytest.fail("the parent chose an engine"))
-    assert 0 < reproduce.check_engine("auto").gap <= reproduce.LOSS_TOLERANCE
+    monkeypatch.setattr(engine_check, "gpu_count", lambda: 2)
+    monkeypatch.setattr(engine_check, "choose_engine", lambda name: pytest.fail("the parent chose an engine"))
+    assert 0 < engine_check.check_engine("auto").gap <= engine_check.LOSS_TOLERANCE
 
 
 def test_gpus_that_cannot_train_leave_the_cpu_and_the_reason(monkeypatch):

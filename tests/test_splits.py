@@ -13,12 +13,13 @@ from depthlaw.data.dataset import Dataset
 from depthlaw.data.sources import load_dataset
 from depthlaw.data.splits import split_dataset, split_for, split_notes
 from depthlaw.errors import DepthlawError
-from depthlaw.run.find import Search
+from depthlaw.run.find import Find
 from depthlaw.run.sweep import Sweep
 from depthlaw.settings.reading import Reading
 from depthlaw.store.study import open_study
 from depthlaw.sweep import sweep
 from tests.formats import kaggle_rows, npz, table
+from tests.helpers import scoring_studies
 
 SAMPLE = load_dataset("sample")
 X, Y = SAMPLE.images[::20, ..., 0], SAMPLE.labels[::20]
@@ -130,7 +131,7 @@ def test_the_test_folder_and_its_near_copies_are_never_trained_on(cli, tmp_path)
     assert f"Classes 0 ({(RANDOM == 0).sum() + (RANDOM[::10] == 0).sum()}), 1 (" in said
     assert "that depthlaw wrote: figures/p.png" in " ".join(load_dataset(str(tmp_path / "in")).notes)
     for data in (tmp_path / "in", "sample"):
-        assert Search(data=data, out=tmp_path / "f").plan.configs[0].split == "stratified"
+        assert Find(data=data, out=tmp_path / "f").search.setups[0].settings.split == "stratified"
 
 
 def patients(folder, form):
@@ -153,7 +154,8 @@ def test_a_group_column_keeps_each_patient_on_one_side_in_tuning_too(cli, tmp_pa
     request = Sweep(
         data=path, group_column="patient", lr=[0.01, 0.02], tune="lr", n_train=151, out=tmp_path / "e", **BRIEF
     )
-    scoring, dataset = next(iter(request.finish().studies.values())), request.workspace.dataset(request.config)
+    (scoring,) = scoring_studies(request.finish())
+    dataset = scoring.dataset
     scored, tuned = (split_for(dataset, each.settings) for each in (scoring, open_study(tmp_path / "e/tuning/lr-0.01")))
     sides = [
         {patient_of[bytes(dataset.images[at])] for at in each}

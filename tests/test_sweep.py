@@ -157,9 +157,8 @@ def test_a_dry_run_estimates_and_writes_nothing(cli, tmp_path):
 
 
 def test_each_accuracy_is_of_its_own_images(tmp_path):
-    request = Sweep(**SMALL | {"split": "official", "epochs": 9}, out=tmp_path)
     study = sweep(**SMALL | {"split": "official", "epochs": 9}, out=tmp_path)
-    data = grid_data(request.workspace.dataset(request.config), study.settings, 7)
+    data = grid_data(study.dataset, study.settings, 7)
     trainer, _ = train(CpuEngine(), study.manifest.stack(7, 1), study.settings, data)
     right, run = trainer.predict()[0] == data.labels, study.runs[RunKey(7, 1, 0)]
     assert (run.train_acc, run.acc, run.test_acc) == (right[:60].mean(), right[60:100].mean(), right[100:].mean())
@@ -178,7 +177,7 @@ def test_a_damaged_run_is_set_aside_and_trained_again(tmp_path):
 
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):
     sweep(**SMALL, out=tmp_path)
-    (tmp_path / "runs/g7-d1-s0.json").write_text('{"format": 3}')
+    (tmp_path / "runs/g7-d1-s0.json").write_text('{"format": 4}')
     for read in (lambda: open_study(tmp_path), lambda: sweep(**SMALL, out=tmp_path)):
         with pytest.raises(DepthlawError, match="Upgrade depthlaw"):
             read()

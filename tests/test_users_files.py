@@ -58,10 +58,12 @@ def test_the_advised_command_trains_on_the_same_data_from_anywhere(tmp_path, mon
     (tmp_path / "my data").mkdir()
     monkeypatch.chdir(tmp_path / "my data")
     table(Path(), [[*row, other] for row, other in zip(kaggle_rows(X, Y), ["coarse", *Y // 2], strict=True)])
-    study = sweep(data="data.csv", label_column="coarse", grids=[4], depths=[1, 2], epochs=9, out=tmp_path / "s")
+    study = sweep(
+        data="data.csv", label_column="coarse", grids=[4], depths=[1, 2], epochs=9, jobs=1, out=tmp_path / "s"
+    )
     words = shlex.split(advise(of_study(open_study(study.folder))).command)
     assert words[words.index("--data") + 1] == str(tmp_path / "my data/data.csv")
-    assert words[words.index("--label-column") + 1] == "coarse"
+    assert words[words.index("--label-column") + 1] == "coarse" and words[words.index("--jobs") + 1] == "1"
     (tmp_path / "s/source.json").unlink()
     assert "--data PATH/TO/data.csv" in advise(of_study(open_study(study.folder))).command
 

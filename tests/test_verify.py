@@ -29,7 +29,7 @@ def test_an_honest_study_verifies(cli, study):
 def test_a_tuned_curve_shares_its_few_runs_and_has_every_file_checked(cli, study, tmp_path):
     tuned = SMALL | {"n_test": 400, "lr": [0.01, 0.02, 0.04], "tune": "lr", "residual": [False, True]}
     experiment = sweep(**tuned, out=tmp_path / "tuned")
-    assert len(experiment.studies) > 2 and len(list(experiment.folder.glob("tuning/*"))) >= 6
+    assert len(list(experiment.folder.glob("lr-*"))) > 2 and len(list(experiment.folder.glob("tuning/*"))) >= 6
     result = cli("verify", "tuned")
     assert result.returncode == 0 and "12 runs gave" in result.stdout and result.stdout.count("depth 2") == 4
 

@@ -33,12 +33,13 @@ def export(
     **flags: Any,
 ) -> None:
     """Write a model to use: by default the recommended one, which is trained again and checked against its hash."""
+    from depthlaw.analysis.series import series_of
     from depthlaw.deploy.export import check_target, choose_run, export_config, find_data, write_model
     from depthlaw.deploy.predict import open_model
     from depthlaw.model.code import ModelCode
-    from depthlaw.run.series import series_of
-    from depthlaw.store.experiment import open_results, read_experiment_manifest
+    from depthlaw.store.experiment import read_experiment_manifest
     from depthlaw.store.study import RESNET
+    from depthlaw.store.trials import open_results
 
     console, reading, experiment = make_console(), take_reading(flags), read_experiment_manifest(path)
     config = export_config(experiment.goal if experiment else None, flags)

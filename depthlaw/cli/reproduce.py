@@ -10,13 +10,13 @@ from depthlaw.cli.interrupts import resumable
 from depthlaw.cli.sweep import run, show_results
 from depthlaw.errors import DepthlawError
 from depthlaw.settings.sweep import ExactPlacement
-from depthlaw.support.terminal import counted, duration, make_console, say, show_table
+from depthlaw.support.terminal import Table, counted, duration, make_console, say, show_table
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from depthlaw.run.reproduce import ReplayPlan
-    from depthlaw.run.runner import Runner
+    from depthlaw.run.reproduce import Reproduction
+    from depthlaw.store.study import Study
 
 
 @flags_of(ExactPlacement)
@@ -28,8 +28,9 @@ def reproduce(
     **flags: Any,
 ) -> None:
     """Train the studies in results/published again from nothing, and compare every hash."""
+    from depthlaw.compute.engine_check import check_engine
     from depthlaw.data.sources import DataFinder, MissingDataError
-    from depthlaw.run.reproduce import again, check_engine
+    from depthlaw.run.reproduce import Reproduction
     from depthlaw.settings.options import validate
     from depthlaw.store.folders import PUBLISHED, find_folders
     from depthlaw.store.study import MANIFEST
@@ -49,7 +50,7 @@ def reproduce(
         replays, passed_over, finder = {}, [], DataFinder(data or [])
         for name in names if names and "all" not in names else published:
             try:
-                replays[name] = again(PUBLISHED / name, finder, where)
+                replays[name] = Reproduction(PUBLISHED / name, finder, where)
             except MissingDataError as error:
                 say(console, f"Passed over {name}: {error}", "yellow")
                 passed_over.append(name)
@@ -58,17 +59,17 @@ def reproduce(
         if not replays:
             raise DepthlawError("nothing was reproduced, for want of the data.")
         if chosen.name == "cpu":
-            for name, (_, runner) in replays.items():
+            for name, runner in replays.items():
                 say(console, f"On this CPU, {name} is estimated at {duration(_estimate(runner))}.")
             if not names:
                 first = "original" if "original" in replays else next(iter(replays))
                 replays = {first: replays[first]}
                 say(console, f"Going on with {first}. For another: make reproduce STUDY=name, or STUDY=all.")
-        outcomes = {name: _compare(console, *replay) for name, replay in replays.items()}
+        outcomes = {name: _compare(console, replay) for name, replay in replays.items()}
 
     console.print()
     for name, differing in outcomes.items():
-        total = counted(sum(len(study.runs) for study in replays[name][0].studies), "run")
+        total = counted(sum(len(study.runs) for study in replays[name].published.studies.values()), "run")
         say(console, f"{name}: {differing:,} of {total} differ" if differing else f"{name}: {total}, all the same bits")
     for name in passed_over:
         say(console, f"{name}: passed over, for want of its data", "yellow")
@@ -76,21 +77,20 @@ def reproduce(
         raise DepthlawError("the published results were not reproduced; the lines above say how they differ.")
 
 
-def _estimate(runner: "Runner") -> float:
+def _estimate(runner: "Reproduction") -> float:
     workers, _ = runner.workers()
     with closing(workers):
-        return workers.estimate(runner.groups(workers))
+        return workers.estimate(runner.groups(workers, runner.proposal()))
 
 
-def _compare(console: "Console", plan: "ReplayPlan", runner: "Runner") -> int:
+def _compare(console: "Console", runner: "Reproduction") -> int:
     """Trains, shows any differences and the report, and returns how many runs differ."""
-    from depthlaw.run.reproduce import accuracy_differences
     from depthlaw.run.verify import difference
 
     console.print()
     run(console, runner, False, [])
     differing = 0
-    for published, fresh in plan.pairs():
+    for published, fresh in runner.pairs():
         found = ((key, difference(stored, fresh.runs[key])) for key, stored in sorted(published.runs.items()))
         causes = [f"{key}: {cause}" for key, cause in found if cause]
         causes += [f"{path} is damaged: {reason}" for path, reason in published.damaged.items()]
@@ -99,6 +99,15 @@ def _compare(console: "Console", plan: "ReplayPlan", runner: "Runner") -> int:
             console.print()
             for cause in (f"In {published.folder}:", *causes):
                 say(console, cause, "yellow")
-            show_table(console, accuracy_differences(published, fresh))
+            show_table(console, _accuracy_differences(published, fresh))
     show_results(console, runner)
     return differing
+
+
+def _accuracy_differences(published: "Study", fresh: "Study") -> Table:
+    before, after, rows = published.summary(), fresh.summary(), []
+    for arm, entry in before.items():
+        old, new = entry["acc"], after[arm]["acc"]
+        change = "-" if old is None or new is None else f"{new - old:+.4f}"
+        rows.append([arm, *("diverged" if each is None else f"{each:.4f}" for each in (old, new)), change])
+    return Table("Mean accuracy", ["grid/depth", "published", "here", "difference"], rows)

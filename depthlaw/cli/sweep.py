@@ -10,7 +10,7 @@ from depthlaw.cli.datasets import dataset_lines, show_preview
 from depthlaw.cli.flags import Config, Preview, flags_of
 from depthlaw.cli.interrupts import resumable
 from depthlaw.settings.declare import as_text
-from depthlaw.settings.sweep import STACK_ONLY, SweepConfig
+from depthlaw.settings.sweep import SweepConfig
 from depthlaw.support.terminal import counted, duration, make_console, say, spans
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from depthlaw.compute.workers import Workers
     from depthlaw.run.runner import Runner
     from depthlaw.run.sweep import Sweep
+    from depthlaw.search.base import Setup
     from depthlaw.store.study import Run
 
 
@@ -38,10 +39,8 @@ def sweep(
 
     with resumable("Finished runs are kept. Run the same command to go on."):
         console, request = make_console(), Sweep(config, **flags)
-        show_preview(
-            console, preview, request.workspace.dataset(request.config), request.config.grids, request.config.detail
-        )
-        run(console, request, dry_run, [*data_lines(request), *_method_lines(request)])
+        show_preview(console, preview, request.search.setups[0].dataset, request.config.grids, request.config.detail)
+        run(console, request, dry_run, [*data_lines(request), *_model_lines(request), *_method_lines(request)])
         if not dry_run:
             show_results(console, request)
 
@@ -51,7 +50,7 @@ def show_results(console: "Console", runner: "Runner") -> None:
     from depthlaw.report.text import show_report_set
 
     console.print()
-    show_report_set(console, of_results(runner.plan.results()))
+    show_report_set(console, of_results(runner.results()))
 
 
 def run(console: "Console", runner: "Runner", dry_run: bool, plan: Sequence[str]) -> None:
@@ -60,84 +59,80 @@ def run(console: "Console", runner: "Runner", dry_run: bool, plan: Sequence[str]
 
     workers, unused_gpu = runner.workers()
     with closing(workers), nullcontext() if dry_run else runner.writing():
-        groups = runner.groups(workers)
-        missing, total = sum(len(group.seeds) for group in groups), sum(len(each.keys) for each in runner.plan.wanted())
+        proposal = runner.proposal()
+        groups, total = runner.groups(workers, proposal), len(proposal.trials) + len(proposal.later)
+        missing = sum(len(group.seeds) for group in groups)
         for line in (
             *plan,
             f"Study   {runner.folder}: {counted(total, 'run')}, {total - missing:,} stored, {missing:,} to train",
             engine_line(workers, unused_gpu),
         ):
             say(console, line, indent=8)
-        for study in runner.workspace.studies():
+        for study in runner.trials.studies.values():
             for path, reason in study.damaged.items():
                 say(console, f"{path} is damaged, and counts as missing: {reason}.", "yellow")
         if dry_run:
-            more = ", or more if a winner extends the list" if any(each.tuning for each in runner.missing()) else ""
+            more = ", or more if a winner extends the list" if proposal.later else ""
             seconds = workers.estimate(groups)
             say(console, f"Time    estimated at {duration(seconds)}{more}. Nothing was trained or stored.", indent=8)
             return
         with Meter(console, missing) as meter, closing(runner.train(workers)) as updates:
-            for runs, share, left in updates:
+            for runs, work_done, left in updates:
                 meter.total = meter.done + len(runs) + left
-                meter.update(share, [describe_run(*each) for each in runs])
+                meter.update(work_done, [describe_run(*each) for each in runs])
     say(console, f"Trained {counted(meter.done, 'run')} in {duration(meter.elapsed())}; see {runner.folder}")
 
 
-def describe_run(label: str, run: "Run") -> str:
+def describe_run(setup: "Setup", run: "Run") -> str:
+    from depthlaw.store.experiment import label_of
+
     outcome = "diverged" if run.acc is None else f"accuracy {run.acc:.4f}"
-    name = str(run.key).partition(" seed")[0] if label.startswith("tuning") else run.key
-    return f"{name}{f', {label}' if label else ''}: {outcome}"
+    if setup.tuning:
+        return f"{run.grid}x{run.grid} depth {run.depth}, tuning {label_of(setup.values)}: {outcome}"
+    return f"{run.key}{f', {label_of(setup.values)}' if setup.values else ''}: {outcome}"
 
 
 def engine_line(workers: "Workers", unused_gpu: str | None) -> str:
     return f"Engine  {workers.describe()}" + (f"; GPU unused: {unused_gpu}" if unused_gpu else "")
 
 
-def data_lines(request: "Runner") -> list[str]:
+def data_lines(runner: "Runner") -> list[str]:
     """What was understood of each dataset, and how it is split."""
-    blocks = []
-    for config in request.plan.configs:
-        dataset, settings = request.workspace.dataset(config), request.workspace.manifest(config).settings
+    proposal, blocks = runner.proposal(), []
+    for setup in dict.fromkeys(trial.setup for trial in (*proposal.trials, *proposal.later) if not trial.setup.tuning):
+        dataset, settings = setup.dataset, setup.settings
         tested = int(dataset.is_test.sum()) * (settings.split != "pooled")
         sizes = f"{settings.n_train:,} to train, {settings.n_test:,} held out" + f", {tested:,} to test" * bool(tested)
         blocks += [tuple(dataset_lines(dataset, settings.split)), (f"Split   {settings.split}: {sizes}",)]
     return [line for block in dict.fromkeys(blocks) for line in block]
 
 
-def _method_lines(request: "Sweep") -> list[str]:
-    config, axes, wanted = request.config, request.request.axes, request.plan.wanted()
-    manifests = [request.workspace.manifest(each) for each in request.plan.configs]
-    widths, unfit = [], []
+def _model_lines(request: "Sweep") -> list[str]:
+    config, widths, unfit = request.config, [], []
     for grid in config.grids:
-        channels = {(each.stack(grid, depth).channels, depth) for each in manifests for depth in config.depths}
-        counts = sorted({count for count, _ in channels if count})
-        widths += (
-            [f"{grid}x{grid} ({' to '.join(map(str, dict.fromkeys(counts[:1] + counts[-1:])))} ch)"] if counts else []
-        )
-        if depths := {depth for count, depth in channels if not count}:
+        networks = [setup.network(grid, depth) for setup in request.search.setups for depth in config.depths]
+        if counts := sorted({each.channels for each in networks} - {0}):
+            widths.append(f"{grid}x{grid} ({' to '.join(map(str, sorted({counts[0], counts[-1]})))} ch)")
+        if depths := {each.depth for each in networks if not each.channels}:
             unfit.append(f"{grid}x{grid} depth {spans(depths)}")
-    hidden = {
-        "data",
-        "n_train",
-        "n_test",
-        "split",
-        "arithmetic",
-        "held_out_from",
-        "model_sha256",
-        *(STACK_ONLY if config.model != "stack" else ()),
-        *axes,
-        getattr(request.plan, "tune", ""),
-    }
-    others = manifests[0].settings.model_dump(exclude=hidden, exclude_none=True)
-    lines = [
-        f"Models  {', '.join(widths)}; depths {spans(config.depths)}; seeds {spans(config.seeds)}",
-        *([f"Note    Left out {'; '.join(unfit)}, where even one channel is over the target."] if unfit else []),
-        "Method  " + ", ".join(f"{key} {as_text(value)}" for key, value in others.items()),
-    ]
+    lines = [f"Models  {', '.join(widths)}; depths {spans(config.depths)}; seeds {spans(config.seeds)}"]
+    if unfit:
+        lines.append(f"Note    Left out {'; '.join(unfit)}, where even one channel is over the target.")
+    return lines
+
+
+def _method_lines(request: "Sweep") -> list[str]:
+    config, axes, setups = request.config, request.request.axes, request.search.setups
+    tuned = request.trials.experiment.tune if request.trials.experiment else None
+    told = {"data", "n_train", "n_test", "split", "arithmetic", "held_out_from", "model_sha256", tuned or ""}
+    others = setups[0].settings.model_dump(exclude={*told, *config.lacking(), *axes}, exclude_none=True)
+    lines = ["Method  " + ", ".join(f"{key} {as_text(value)}" for key, value in others.items())]
     if varied := [f"{key} {as_text(values)}" for key, values in axes.items() if key != config.tune]:
-        lines.append(f"Axes    {'; '.join(varied)}: {counted(len(manifests), 'variant')}")
+        lines.append(f"Axes    {'; '.join(varied)}: {counted(len(setups), 'variant')}")
+    if len({setup.settings for setup in setups}) < len(setups):
+        lines.append("Note    Some variants have the same images and settings, so they share their runs.")
     if config.tune:
-        images = spans({each.config.n_test or 0 for each in wanted if each.tuning})
+        images = spans({trial.setup.settings.n_test for trial in request.proposal().trials if trial.setup.tuning})
         lines.append(
             f"Tuning  {config.tune} from {as_text(axes[config.tune])}, with a seed and {images} images of its own"
         )

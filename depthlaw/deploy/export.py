@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from depthlaw.analysis.currencies import recommend
+from depthlaw.analysis.series import Series
 from depthlaw.compute.scheduler import TICK
 from depthlaw.compute.training import RunGroup, train_models
 from depthlaw.compute.workers import LocalWorkers, in_a_thread
@@ -24,7 +25,6 @@ from depthlaw.engines.choice import choose_engine
 from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode
-from depthlaw.run.series import Series
 from depthlaw.run.verify import data_of, difference
 from depthlaw.settings.deploy import ExportConfig
 from depthlaw.settings.options import validate
@@ -74,25 +74,30 @@ def choose_run(found: Sequence[Series], config: ExportConfig) -> tuple[Study, Ru
     """The recommendation among the arms that fit the config, at its first seed that did not diverge."""
     if len({series.settings.data for series in found}) > 1:
         raise DepthlawError("the variants are of different data. Give the folder of one variant.")
-    homes = {arm: series for series in found for arm in series.arms()}
-    fitting = [arm for arm in homes if config.grid in (None, arm.grid) and config.depth in (None, arm.depth)]
-    arm = recommend([each for each in fitting if config.depth or not each.failure(homes[each].settings.n_test)], config)
+    owners = {arm: series for series in found for arm in series.arms()}
+    fitting = [arm for arm in owners if config.grid in (None, arm.grid) and config.depth in (None, arm.depth)]
+    arm = recommend(
+        [each for each in fitting if config.depth or not each.failure(owners[each].settings.n_test)], config
+    )
     if arm is None:
-        trained = ", ".join(dict.fromkeys(f"{each.grid}/{each.depth}" for each in homes if each.seeds)) or "none"
+        trained = ", ".join(dict.fromkeys(f"{each.grid}/{each.depth}" for each in owners if each.seeds)) or "none"
         raise DepthlawError(
             f"no model that trained well fits that choice and budget. The grids and depths are: {trained}."
         )
     place = (int(arm.grid), int(arm.depth))
-    runs = {run.seed: run for run in homes[arm].runs[place] if run.status == "ok"}
+    runs = {run.seed: run for run in owners[arm].runs[place] if run.status == "ok"}
     if config.seed is not None and config.seed not in runs:
         raise DepthlawError(
             f"seed {config.seed} has no finished run there. Give --seed one of: {', '.join(map(str, runs))}."
         )
-    return homes[arm].homes[place], runs[min(runs) if config.seed is None else config.seed]
+    run = runs[min(runs) if config.seed is None else config.seed]
+    return owners[arm].study_of(run), run
 
 
 def find_data(study: Study, data: str | None, reading: Reading = AS_FOUND) -> Dataset:
-    """Where the user says, or else where the study's last sweep read it."""
+    """Where the user says, or else in memory, or where the study's last sweep read it."""
+    if study.dataset is not None and not data:
+        return study.dataset
     source = None if data else study.source()
     if source and source.data and Path(source.data).exists():
         try:

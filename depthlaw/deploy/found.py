@@ -3,14 +3,15 @@
 import shlex
 from pathlib import Path
 
+from depthlaw.analysis.series import series_of
 from depthlaw.deploy.card import Card, Model, SweptRun
 from depthlaw.deploy.export import KINDS, choose_run, export_config, write_model
 from depthlaw.deploy.onnx_files import OnnxModel
 from depthlaw.deploy.safetensors_files import read_safetensors
 from depthlaw.errors import DepthlawError
-from depthlaw.run.series import series_of
-from depthlaw.store.experiment import open_experiment, read_experiment_manifest
+from depthlaw.store.experiment import read_experiment_manifest
 from depthlaw.store.study import EXPERIMENT
+from depthlaw.store.trials import Trials
 from depthlaw.support.outputs import check_replaceable
 
 FOUND_MODELS = ("model.safetensors", "model.onnx")
@@ -39,7 +40,7 @@ def model_in(folder: Path) -> Path:
         raise DepthlawError(f"{folder} holds no model. Make one with: {command}")
     if not (manifest := read_experiment_manifest(folder)) or not manifest.found:
         return left[0]
-    _, run = choose_run(series_of(open_experiment(folder)), export_config(manifest.goal, {}))
+    _, run = choose_run(series_of(Trials(folder)), export_config(manifest.goal, {}))
     for path in left:
         origin = (card := _card_in(path)) and card.origin
         if isinstance(origin, SweptRun) and (origin.settings, origin.key) == (run.settings, run.key):
@@ -72,5 +73,5 @@ def _is_of(folder: Path, card: Card | None) -> bool:
     """Whether the model is of a run that the experiment in `folder` holds."""
     if not (card and isinstance(origin := card.origin, SweptRun) and (folder / EXPERIMENT).exists()):
         return False
-    studies = open_experiment(folder).studies.values()
+    studies = Trials(folder).studies.values()
     return any(study.settings == origin.settings and origin.key in study.runs for study in studies)

@@ -5,11 +5,12 @@ from itertools import count, islice, product
 from typing import Any, NamedTuple
 
 from depthlaw.analysis.next_step import NextStep, find_next_step
+from depthlaw.analysis.series import Series
 from depthlaw.report.command import as_command, flags_of_series
 from depthlaw.report.scale import depth_list, exact, listed
 from depthlaw.report.subject import Report
-from depthlaw.run.series import Series, series_of
-from depthlaw.settings.reading import Reading
+from depthlaw.search.find import seconds_to_go_on
+from depthlaw.settings.find import FindConfig
 from depthlaw.settings.sweep import MAX_GRID, NEUTRAL, Goal, RunRange
 from depthlaw.store.experiment import read_experiment_manifest
 from depthlaw.support.terminal import duration
@@ -36,8 +37,10 @@ def advise(report: Report) -> Advice | None:
     }
     if series:
         flags |= flags_of_series(series)
+        if series.experiment and series.experiment.found:
+            return _find_again(report, series, flags)
         if series.missing:
-            planned = series.experiment.manifest.planned if series.experiment else None
+            planned = series.experiment.planned if series.experiment else None
             ranges = [planned] if planned else series.manifest.planned
             ranges = [each for each in ranges if set(each.runs()) & set(series.missing)][-1:]
             flags |= {key: set(values) for each in ranges for key, values in each}
@@ -50,8 +53,6 @@ def advise(report: Report) -> Advice | None:
     if step.kind == "none":
         return _equally_good(report)
     why, changes = _change(report, step, flags)
-    if series and series.experiment and series.experiment.manifest.found:
-        return _find_again(report, series, flags) if step.kind != "images" else _equally_good(report)
     if series and step.kind in ("depths", "grids") and not _parent_has_tuned(flags | changes):
         chosen = dict.fromkeys(choice.value for choice in series.choices.values())
         values = sorted(chosen, key=lambda value: value if isinstance(value, int | float) else 0)
@@ -80,7 +81,7 @@ def _most_images(series: Series | None) -> int:
 
 
 def _seconds_a_seed(report: Report) -> float:
-    return sum(report.series.seconds(*arm) for arm in report.series.homes) if report.series else 0
+    return sum(report.series.seconds(*arm) for arm in report.series.runs) if report.series else 0
 
 
 def _affordable(report: Report, depth: int) -> bool:
@@ -155,7 +156,7 @@ def _equally_good(report: Report) -> Advice:
 def _priced(series: Series | None, why: str, flags: dict[str, Any]) -> Advice:
     """Adds the time of the runs that the command would train, over all the variants."""
     seconds = 0.0
-    for each in (series_of(series.experiment) if series.experiment else [series]) if series else ():
+    for each in series.siblings or [series] if series else ():
         sizes = {key: flags[key] for key in ("epochs", "n_test") if isinstance(flags.get(key), int)}
         manifest = each.manifest.model_copy(update={"settings": each.settings.model_copy(update=sizes)})
         stored = {run.key for run in each.all_runs()} if flags["out"] else set()
@@ -172,12 +173,17 @@ def _priced(series: Series | None, why: str, flags: dict[str, Any]) -> Advice:
 
 
 def _find_again(report: Report, series: Series, flags: dict[str, Any]) -> Advice:
+    """Asks `find`'s own search, so that it is advised only where it would train something."""
     assert series.experiment
-    minutes = max(5, math.ceil(sum(run.seconds for run in series.all_runs()) / 60))
-    kept = {key: flags.get(key) for key in ("data", *Reading.model_fields, "model", "kernel", "dilation", "out")}
+    if (needed := seconds_to_go_on(series, report.findings)) is None:
+        if not report.findings.best_sets:
+            return Advice("More time would not help, since no depth trains well. Check the labels.")
+        return _equally_good(report)
+    minutes = max(5, math.ceil(max(needed, sum(run.seconds for run in series.all_runs())) / 60))
+    kept = {key: flags.get(key) for key in FindConfig.model_fields if key not in ("time", "grids", *Goal.model_fields)}
     kept["split"] = None if series.settings.split == "stratified" else series.settings.split
     kept |= report.findings.goal.model_dump(include=set(Goal.model_fields), exclude_defaults=True)
     # The grids as they were given, so that one that there was no time for gets its turn.
-    kept["grids"] = set(series.experiment.manifest.named_grids) or None
+    kept["grids"] = set(series.experiment.named_grids) or None
     why = f"Another {minutes} minutes would go on narrowing the best depths:"
     return Advice(why, as_command("find", kept | {"time": f"{minutes}m"}), 60.0 * minutes)

@@ -25,9 +25,10 @@ def run_rows(reports: list[Report]) -> Iterator[dict[str, Any]]:
     for report in reports:
         if report.series is None:
             raise DepthlawError(f"{report.path} is not a study, so it has no runs for a CSV. Use --json.")
-        for arm, study in report.series.homes.items():
+        for arm, runs in report.series.runs.items():
+            study = report.series.study_of(runs[0])
             stack = study.manifest.stack(*arm)
-            for run in report.series.runs[arm]:
+            for run in runs:
                 row = {"study": report.name, **run.key._asdict(), "status": run.status, "acc": run.acc}
                 row |= {
                     "train_acc": run.train_acc,

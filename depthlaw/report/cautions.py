@@ -57,10 +57,10 @@ def _of_stored_runs(report: Report) -> list[str]:
     public = series.manifest.data.builtin or series.settings.data in cifar_copy.IDENTITIES
     if (split := series.settings.split) != "stratified" and not public:
         found.append(f"The {split} split lets near-copies lie on both sides, which can raise the scores.")
-    if ends := [arm for arm, choice in series.choices.items() if choice.at_end and arm in series.homes]:
+    if ends := [arm for arm, choice in series.choices.items() if choice.at_end and arm in series.runs]:
         found.append(f"The chosen {series.tuned} is at the end of those tried at {_places(report, ends)}.")
     if series.experiment and any(choice.borrowed for choice in series.choices.values()):
-        parent = series.experiment.manifest.tuned_from
+        parent = series.experiment.tuned_from
         source = (
             f"was chosen in {parent}" if parent else "was tuned at a few depths, and the others use the nearest one's"
         )

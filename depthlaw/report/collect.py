@@ -12,9 +12,9 @@ from depthlaw.report.script_json import ASSUMED_IMAGES, read_script_json
 from depthlaw.report.subject import Report, ReportSet, of_results
 from depthlaw.settings.report import ReportConfig
 from depthlaw.settings.sweep import Goal
-from depthlaw.store.experiment import open_results
 from depthlaw.store.folders import find_folders, is_published
 from depthlaw.store.study import EXPERIMENT, MANIFEST, RESNET, SUMMARY
+from depthlaw.store.trials import open_results
 
 
 def of_script_json(path: Path, goal: Goal | None = None) -> Report:

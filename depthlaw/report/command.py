@@ -4,8 +4,8 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from depthlaw.analysis.series import Series
 from depthlaw.data.splits import N_TEST, N_TRAIN, usual_split
-from depthlaw.run.series import Series
 from depthlaw.settings.declare import as_text, flag_name
 from depthlaw.settings.sweep import HIDDEN_TARGET, SweepConfig
 from depthlaw.store.folders import PUBLISHED, is_published
@@ -15,8 +15,8 @@ from depthlaw.support.terminal import spans
 USUAL = dict(SweepConfig(hidden_target=HIDDEN_TARGET, n_train=N_TRAIN, n_test=N_TEST)) | {"split": None}
 
 
-def _data_flags(study: Study) -> dict[str, Any]:
-    """Where the data and a user's model were, or else a path for the user to fill in."""
+def _source_flags(study: Study) -> dict[str, Any]:
+    """Where the data and a user's model were, or else a path for the user to fill in, and where the runs trained."""
     data, source, settings = study.manifest.data, study.source() or Source(), study.settings
     flags = {"data": data.name if data.builtin else f"PATH/TO/{data.name}"}
     flags |= {"model": f"PATH/TO/{settings.model}"} if settings.model_sha256 else {}
@@ -32,25 +32,23 @@ def _parent_folder(series: Series, name: str) -> Path:
 
 
 def flags_of_series(series: Series) -> dict[str, Any]:
-    """Every setting but the grids, depths and seeds. A published folder is never the `out`."""
-    flags = series.settings.model_dump() | _data_flags(series.studies[0])
-    if experiment := series.experiment:
-        manifest = experiment.manifest
-        flags = (
-            manifest.shared | _data_flags(series.studies[0]) | {key: list(each) for key, each in manifest.axes.items()}
-        )
-        for key in {"data", "model"} & manifest.axes.keys():
-            studies = experiment.studies.values()
-            names = [each.manifest.data.name if key == "data" else each.settings.model for each in studies]
-            found = {name: _data_flags(each).get(key, name) for name, each in zip(names, studies, strict=True)}
-            flags[key] = [found.get(str(name), name) for name in manifest.axes[key]]
-        parent = manifest.tuned_from
-        flags |= {"tuned_from": _parent_folder(series, parent)} if parent else {"tune": manifest.tune}
+    """The request, but for its grids, depths and seeds. A published folder is never the `out`."""
+    experiment, studies = series.experiment, [study for each in series.siblings or [series] for study in each.studies]
+    flags = (experiment.shared if experiment else series.settings.model_dump()) | _source_flags(series.studies[0])
+    if experiment:
+        sources = {
+            "data": {study.manifest.data.name: _source_flags(study)["data"] for study in studies},
+            "model": {study.settings.model: _source_flags(study).get("model") for study in studies},
+        }
+        for key, values in experiment.axes.items():
+            flags[key] = [sources.get(key, {}).get(str(value)) or value for value in values]
+        parent = experiment.tuned_from
+        flags |= {"tuned_from": _parent_folder(series, parent)} if parent else {"tune": experiment.tune}
     flags.pop("model_sha256", None)
-    every = experiment.studies.values() if experiment else series.studies
-    usual = usual_split(all(study.manifest.data.builtin for study in every))
+    if (arithmetic := flags.pop("arithmetic")) in ("dense", "torch"):
+        flags["engine"] = arithmetic
+    usual = usual_split(all(study.manifest.data.builtin for study in studies))
     flags["split"] = None if (split := flags.get("split", "pooled")) == usual else split
-    flags["engine"] = engine if (engine := flags.pop("arithmetic")) in ("dense", "torch") else None
     return flags | {"out": None if is_published(series.folder) else series.folder}
 
 

@@ -7,11 +7,11 @@ from depthlaw.analysis.compare import Difference, differences
 from depthlaw.analysis.currencies import recommend
 from depthlaw.analysis.findings import Findings, analyse
 from depthlaw.analysis.noise import Arm
+from depthlaw.analysis.series import Series, series_of
 from depthlaw.report.scale import Scale
-from depthlaw.run.series import Series, series_of
 from depthlaw.settings.sweep import Goal
-from depthlaw.store.experiment import Experiment
 from depthlaw.store.study import Study
+from depthlaw.store.trials import Trials
 
 
 @dataclass(frozen=True)
@@ -76,12 +76,14 @@ class ReportSet:
         return (owners[arm], arm) if arm else None
 
 
-def of_series(series: Series, name: str | None = None, goal: Goal | None = None) -> Report:
+def of_study(study: Study | Series, name: str | None = None, goal: Goal | None = None) -> Report:
+    """The report on a study, or on one variant of an experiment."""
+    series = series_of(study)[0] if isinstance(study, Study) else study
     arms, images = series.arms(), series.settings.n_test
     name = name or series.folder.resolve().name
     if series.variant and series.variant.values:
         name = f"{name}: {series.variant.label()}"
-    if stored := series.experiment and series.experiment.manifest.goal:
+    if stored := series.experiment and series.experiment.goal:
         # The goal of the last `find` holds for each setting that the user has not given.
         goal = stored.model_copy(
             update=goal.model_dump(include=set(Goal.model_fields), exclude_unset=True) if goal else {}
@@ -89,10 +91,6 @@ def of_series(series: Series, name: str | None = None, goal: Goal | None = None)
     return Report(name, series.folder, arms, images, analyse(arms, images, goal, series.sight()), series)
 
 
-def of_study(study: Study, name: str | None = None, goal: Goal | None = None) -> Report:
-    return of_series(series_of(study)[0], name, goal)
-
-
-def of_results(results: Study | Experiment, name: str | None = None, goal: Goal | None = None) -> ReportSet:
-    reports = [of_series(series, name, goal) for series in series_of(results)]
+def of_results(results: Study | Trials, name: str | None = None, goal: Goal | None = None) -> ReportSet:
+    reports = [of_study(series, name, goal) for series in series_of(results)]
     return ReportSet(reports, compared=len(reports) > 1)

@@ -1,1 +1,1 @@
-"""What to train, and what to do with it."""
+"""Turns a request into a search, and trains what the search proposes."""

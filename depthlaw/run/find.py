@@ -1,119 +1,88 @@
-"""`find`: spends a time allowance on the runs that narrow the best depth most."""
+"""`find`: from its flags to a recipe and grids that suit the images and the time."""
 
+import math
 import time
-from collections.abc import Generator
-from contextlib import closing
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
-from depthlaw.analysis.allocation import Prospects, next_pick
-from depthlaw.analysis.findings import Findings, analyse
-from depthlaw.compute.scheduler import Scheduler
+from depthlaw.analysis.series import Series, series_of
 from depthlaw.compute.workers import Workers
+from depthlaw.data.dataset import Dataset
+from depthlaw.data.splits import pool_of, split_dataset
 from depthlaw.errors import DepthlawError
-from depthlaw.run.find_plan import FindPlan
+from depthlaw.run.experiment import describe_experiment, open_experiment
+from depthlaw.run.inputs import Inputs
 from depthlaw.run.runner import Runner
-from depthlaw.run.series import Series, series_of
-from depthlaw.run.workspace import Workspace
+from depthlaw.search.find import FIRST_SHARE, Choices, FindSearch, usual_grids
 from depthlaw.settings.find import FindConfig
 from depthlaw.settings.options import validate
-from depthlaw.store.experiment import Experiment
+from depthlaw.settings.sweep import Goal, Training
+from depthlaw.store.experiment import read_experiment_manifest, stored_identity, stored_split
+from depthlaw.store.folders import default_folder
 
-FIRST_SHARE = 0.75
-"""The runs that the grids need for their first curves may be expected to take this share of the time."""
-CLOSING_SECONDS = 2
-
-
-class Look(NamedTuple):
-    """The answer so far."""
-
-    findings: Findings | None
-    runs: int
-    """That this call has trained."""
-    share: float
-    """Of the time."""
+RATES = (4e-3, 8e-3, 1.6e-2)
+WIDTHS = (16, 8, 4, 2, 1)
+"""The channels are the first of these that leaves three depths within the budget at the smallest grid."""
+STEPS = 600
+"""Small datasets get smaller batches and then more epochs, to make about this many steps."""
+MOST_HELD_OUT = 25_000
 
 
-class Search(Runner):
+def _training_for(config: FindConfig, dataset: Dataset) -> Training:
+    split = config.split or stored_split(config.out) or "stratified"
+    n_train, pool = len(split_dataset(dataset, split).train), pool_of(dataset, split)
+    batch = min(128, max(16, 2 ** round(math.log2(n_train * 8 / STEPS))))
+    recipe = {"schedule": "linear", "warmup": 0.2, "head_lr": "scaled", "split": split, "batch": batch}
+    recipe["epochs"] = min(60, max(8, round(STEPS / math.ceil(n_train / batch))))
+    sizes = {"n_train": n_train, "n_test": min(MOST_HELD_OUT, len(pool) - pool.cut_from(n_train))}
+    return validate(Training, recipe | sizes, config.model_dump(include={"model", "kernel", "dilation"}), None)
+
+
+class Find(Runner):
     """Making one reads the data and starts the clock, and writes nothing."""
 
-    plan: FindPlan
+    search: FindSearch
 
     def __init__(self, **flags: Any) -> None:
-        self.started, workspace = time.monotonic(), Workspace()
-        self.config = validate(FindConfig, {}, workspace.named(flags), None)
-        super().__init__(FindPlan(self.config, workspace), workspace, self.config)
-        self.dropped: list[int] = []
-        """The grids that there is no time for."""
-        self.ending: Literal["tight", "flat", "time"] = "time"
+        self.started, inputs = time.monotonic(), Inputs(flags)
+        self.config = config = validate(FindConfig, {}, inputs.flags, None)
+        dataset, goal = inputs.dataset(config), Goal(**config.model_dump(include=set(Goal.model_fields)))
+        grids = config.grids or usual_grids(*dataset.images.shape[1:3])
+        base = inputs.setup(config, _training_for(config, dataset))
+        base.check_grid(grids[-1])
+        earlier = read_experiment_manifest(config.out) if config.out else None
+        for channels in [earlier.shared.get("channels")] if earlier and earlier.found else WIDTHS:
+            setup = base.changed(channels=channels)
+            choices = Choices(setup.network, grids, goal)
+            if len(choices.depths.get(grids[0], ())) >= 3:
+                break
+        if not choices.depths:
+            raise DepthlawError("no model is within the budget. Raise --max-macs or --max-values, or lower --grids.")
+
+        wanted = describe_experiment([setup.changed(lr=rate) for rate in RATES], [], "lr", None, None)
+        asked = {"found": True, "named_grids": config.grids or (), "goal": goal, "stopped": "time"}
+        folder = config.out or default_folder(f"find-{dataset.name}", {}, wanted.identity(), stored_identity)
+        trials = open_experiment(folder, wanted.model_copy(update=asked))
+        assert trials.experiment
+        super().__init__(FindSearch(setup, choices, goal, trials.experiment, self.time_left), trials, config)
 
     def time_left(self) -> float:
         return self.config.time - (time.monotonic() - self.started)
 
-    def choose_grids(self, workers: Workers) -> None:
-        """Takes the grids from the smallest, for as long as their first runs fit the time."""
-        if series := self.series():
-            self.plan.seeds = {arm: runs[-1].seed + 1 for arm, runs in series.runs.items()}
-        for number, grid in enumerate(self.plan.grids):
-            before = dict(self.plan.seeds)
-            self.plan.admit(grid)
-            if number and workers.estimate(self.groups(workers)) > FIRST_SHARE * self.time_left():
-                self.plan.seeds, self.dropped = before, self.plan.grids[number:]
-                return
+    def choose_grids(self, workers: Workers) -> list[int]:
+        """Takes the grids from the smallest while their first runs fit the time, and returns those that do not."""
+        choices = self.search.choices
+        for series in series_of(self.trials):
+            choices.take_stored(series)
+        for number, grid in enumerate(choices.depths):
+            before = choices.seeds
+            choices.seeds = before | choices.first_runs(grid)
+            if number and workers.estimate(self.groups(workers, self.proposal())) > FIRST_SHARE * self.time_left():
+                choices.seeds = before
+                return list(choices.depths)[number:]
+        return []
 
-    def series(self) -> Series | None:
-        """The scoring runs so far, without reading them from disk again."""
-        plan, variant = self.plan, self.plan.configs[0]
-        choices = [choice for each in plan.manifest.variants for choice in each.choices]
-        configs = {choice.folder: variant.model_copy(update={"lr": choice.value}) for choice in choices}
-        studies = {name: self.workspace.study(self.folder / name, config) for name, config in configs.items()}
-        return next(iter(series_of(Experiment(self.folder, plan.manifest, studies))), None)
-
-    def check_result(self) -> Series:
-        if not (series := self.series()) or not series.homes:
+    def answer(self) -> Series:
+        """The scoring runs so far, of which there must be some."""
+        if not (found := [series for series in series_of(self.trials) if series.runs]):
             raise DepthlawError("no depth has a result yet. Run it again to go on, or give more --time.")
-        return series
-
-    def search(self, workers: Workers) -> Generator[Look, None, None]:
-        """Yields several times a second, until the answer is tight, no run would narrow it, or the time is up."""
-        trained, changed, series, findings = 0, True, None, None
-        # The cheapest runs go first, so that there is an answer early.
-        with closing(Scheduler(workers, shortest_first=True)) as scheduler:
-            while True:
-                if changed:
-                    self.queue(scheduler)
-                    if series := self.series():
-                        findings = analyse(series.arms(), series.settings.n_test, self.config)
-                        self._fill(scheduler, series, findings)
-                yield Look(findings, trained, min(1, 1 - self.time_left() / self.config.time))
-                if not scheduler.busy() or self.time_left() < self._closing(series, findings):
-                    self.ending = "time" if scheduler.busy() else self.ending
-                    return
-                runs = self.store(scheduler.advance())
-                trained, changed = trained + len(runs), bool(runs)
-
-    def _closing(self, series: Series | None, findings: Findings | None) -> float:
-        """Seconds to keep for the report, and for training the recommended model again."""
-        arm = findings.recommendation if findings else None
-        return CLOSING_SECONDS + (1.2 * series.seconds(int(arm.grid), int(arm.depth)) if series and arm else 0)
-
-    def _fill(self, scheduler: Scheduler, series: Series, findings: Findings) -> None:
-        plan, left = self.plan, self.time_left() - self._closing(series, findings)
-        fits = {int(grid): Prospects(fit) for grid, fit in findings.fits.items() if grid in plan.grids}
-        allowed = {(grid, depth) for grid in fits for depth in plan.depths(grid)}
-
-        def cost(grid: int, depth: int) -> float:
-            return series.seconds(grid, depth) + 0.01
-
-        def in_time(grid: int, depth: int) -> bool:
-            if (grid, depth) not in allowed:
-                return False
-            tuned = any(
-                at == grid and plan.tuned_depth(at, each) == plan.tuned_depth(grid, depth) for at, each in plan.seeds
-            )
-            return 1.2 * cost(grid, depth) * (1 if tuned else 6) < left
-
-        while scheduler.idle_slots() > 0 and (pick := next_pick(fits, plan.seeds, cost, in_time)):
-            plan.seeds[pick] = plan.seeds.get(pick, 0) + 1
-            self.queue(scheduler)
-        if not scheduler.busy() and not next_pick(fits, plan.seeds, cost, lambda *arm: arm in allowed):
-            self.ending = "tight" if fits and all(findings.peaks[grid].is_tight() for grid in fits) else "flat"
+        return found[0]

@@ -1,8 +1,9 @@
-"""Trains the runs that a plan wants and its folders lack."""
+"""The one loop: ask the search for trials, train those that are missing, and ask again."""
 
-from collections.abc import Generator, Iterator
+import time
+from collections import defaultdict
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, nullcontext
-from pathlib import Path
 from typing import NamedTuple
 
 from depthlaw.compute.placement import find_workers
@@ -10,113 +11,113 @@ from depthlaw.compute.scheduler import Scheduler, make_groups
 from depthlaw.compute.training import RunGroup
 from depthlaw.compute.workers import Workers
 from depthlaw.errors import DepthlawError
-from depthlaw.run.plans import Plan, Wanted
-from depthlaw.run.workspace import Workspace
+from depthlaw.search.base import Capacity, Proposal, Search, Setup, Trial
 from depthlaw.settings.sweep import Placement, RunKey, Settings
-from depthlaw.store.experiment import Experiment
 from depthlaw.store.folders import is_published
-from depthlaw.store.study import EXPERIMENT, MANIFEST, Run, Study
+from depthlaw.store.study import Run, Study
+from depthlaw.store.trials import Trials
+
+PATIENCE = 10
+"""While the workers have enough to do, asking the search takes at most one part in this many of the time."""
 
 
 class Update(NamedTuple):
-    """How far a sweep has come."""
-
-    runs: list[tuple[str, Run]]
-    """Those that were just stored, each with the label of its study."""
-    share: float
-    """Of the work."""
-    left: int
-    """Runs still to train, as far as is known."""
+    runs: list[tuple[Setup, Run]]
+    """Those that were just stored."""
+    work_done: float
+    """From 0 to 1."""
+    runs_left: int
+    """As far as is known, since tuning can add to them."""
 
 
 class Runner:
-    """Carries out a plan. Making one writes nothing."""
+    """Carries out a search. Making one writes nothing."""
 
-    def __init__(self, plan: Plan, workspace: Workspace, where: Placement, publish: bool = False) -> None:
-        self.plan, self.workspace, self.where, self.folder = plan, workspace, where, plan.folder
-        self._queued: set[tuple[Path, RunKey]] = set()
-        self._wanted_of: dict[Settings, Wanted] = {}
-        begun = any((self.folder / name).exists() for name in (MANIFEST, EXPERIMENT))
-        self.frozen = begun and is_published(self.folder) and not publish
-        if self.missing() and self.frozen:
+    def __init__(self, search: Search, trials: Trials, where: Placement, publish: bool = False) -> None:
+        self.search, self.trials, self.where, self.folder = search, trials, where, trials.folder
+        self.datasets = {setup.settings.data: setup.dataset for setup in search.setups}
+        self._queued: dict[Settings, set[RunKey]] = defaultdict(set)
+        self._setups: dict[Settings, Setup] = {}
+        self.frozen = bool(trials.studies) and is_published(self.folder) and not publish
+        if self.missing(self.proposal().trials) and self.frozen:
             raise DepthlawError(
                 f"{self.folder} is published, and this sweep would add to it. Choose another --out, or give --publish."
             )
 
-    def missing(self) -> list[Wanted]:
-        """What the plan wants, less the stored runs."""
-        distinct = {(each.folder, *each.keys): each for each in self.plan.wanted()}  # two variants may share a study
-        return [each for each in map(self._unstored, distinct.values()) if each.keys]
+    def proposal(self) -> Proposal:
+        """What the search wants before anything trains."""
+        return self.search.propose(self.trials, Capacity())
 
-    def _unstored(self, wanted: Wanted) -> Wanted:
-        stored = {} if wanted.provisional else self.workspace.study(wanted.folder, wanted.config).runs
-        return wanted._replace(keys=[key for key in wanted.keys if key not in stored])
+    def missing(self, wanted: Iterable[Trial]) -> dict[Setup, list[RunKey]]:
+        """The trials that have no stored run. Variants with the same settings share theirs."""
+        by_settings = {setup.settings: (setup, keys) for setup, keys in _by_setup(wanted).items()}
+        stored = {setup: setup.study_in(self.trials).runs for setup, _ in by_settings.values()}
+        missing = {setup: [key for key in keys if key not in stored[setup]] for setup, keys in by_settings.values()}
+        return {setup: keys for setup, keys in missing.items() if keys}
 
     def workers(self) -> tuple[Workers, str | None]:
-        on_torch = all(self.workspace.manifest(each).settings.arithmetic == "torch" for each in self.plan.configs)
-        return find_workers(
-            self.where.model_copy(update={"engine": "torch"}) if on_torch else self.where, self.workspace.datasets
-        )
+        """Also says why a GPU goes unused, if one does."""
+        on_torch = all(setup.settings.arithmetic == "torch" for setup in self.search.setups)
+        return find_workers(self.where.model_copy(update={"engine": "torch"} if on_torch else {}), self.datasets)
 
-    def groups(self, workers: Workers) -> list[RunGroup]:
-        """All that is still to train."""
-        return [
-            g for each in self.missing() for g in make_groups(self.workspace.manifest(each.config), each.keys, workers)
-        ]
+    def groups(self, workers: Workers, proposal: Proposal) -> list[RunGroup]:
+        """All that is still to train, with the stand-ins for what waits for tuning."""
+        missing = [*self.missing(proposal.trials).items(), *_by_setup(proposal.later).items()]
+        return [group for setup, keys in missing for group in make_groups(setup.manifest, keys, workers)]
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Holds the folder against other sweeps."""
-        with nullcontext() if self.frozen else self.workspace.writing(self.folder):
+        with nullcontext() if self.frozen else self.trials.writing():
             yield
 
     def train(self, workers: Workers) -> Generator[Update, None, None]:
-        """Trains what is missing, and stores each run as it finishes. Yields several times a second."""
+        """Stores each run as it finishes, and yields several times a second. Use it within `writing`."""
         if self.frozen:
             return
-        with closing(Scheduler(workers)) as scheduler:
-            total, left = self._outlook(scheduler)
-            self.queue(scheduler)
-            stale = False
-            while scheduler.busy():
-                runs = self.store(scheduler.advance())
-                left -= len(runs)
-                # Planning walks every arm, so it waits until all the tuning runs that are known have started.
-                stale |= any(self._wanted_of[run.settings].tuning for _, run in runs)
-                if stale and not scheduler.has_urgent_waiting():
-                    stale = False
-                    total, left = self._outlook(scheduler)
-                    self.queue(scheduler)
-                yield Update(runs, scheduler.work_done() / total, left)
+        with closing(Scheduler(workers, self.search.cheapest_first)) as scheduler:
+            runs: list[Run] = []
+            is_stale, next_look = True, 0.0
+            while True:
+                if is_stale and (scheduler.idle_slots() > 0 or time.monotonic() > next_look):
+                    started = time.monotonic()
+                    total, left = self._queue(scheduler)
+                    is_stale, next_look = False, started + PATIENCE * (time.monotonic() - started)
+                yield Update([(self._setups[run.settings], run) for run in runs], scheduler.work_done() / total, left)
+                if not scheduler.busy() or self.search.is_out_of_time():
+                    return
+                for run in (runs := scheduler.advance()):
+                    self.trials.add(run)
+                is_stale, left = is_stale or bool(runs), left - len(runs)
 
-    def _outlook(self, scheduler: Scheduler) -> tuple[float, int]:
-        """The work of the whole sweep and the count of runs that are left, both of which tuning can add to."""
-        rest = self.groups(scheduler.workers)
-        return scheduler.work_finished + sum(group.work for group in rest), sum(len(group.seeds) for group in rest)
+    def _queue(self, scheduler: Scheduler) -> tuple[float, int]:
+        """Hands each missing trial over once. Returns the work of the whole search, and the runs that are left."""
+        workers = scheduler.workers
+        proposal = self.search.propose(self.trials, Capacity(workers.slots(), workers.most_runs()))
+        rest = self.groups(workers, proposal)
+        self.trials.describe()
+        for setup in _by_setup(proposal.trials):
+            self.trials.begin(setup.study_in(self.trials), proposal.planned, setup.source)
+        for setup, keys in self.missing(proposal.trials).items():
+            new = [key for key in keys if key not in self._queued[setup.settings]]
+            self._queued[setup.settings].update(new)
+            self._setups[setup.settings] = setup
+            scheduler.add(make_groups(setup.manifest, new, workers), urgent=setup.tuning)
+        total = scheduler.work_finished + sum(group.work for group in rest)
+        return total or 1, sum(len(group.seeds) for group in rest)
 
-    def queue(self, scheduler: Scheduler) -> None:
-        """Hands over each missing run whose study is known, once."""
-        wanted = [each for each in self.plan.wanted() if not each.provisional]
-        self.plan.record()
-        groups: dict[bool, list[RunGroup]] = {False: [], True: []}
-        for each in wanted:
-            self.workspace.begin(each.folder, each.config, each.planned)
-            manifest = self.workspace.manifest(each.config)
-            keys = [key for key in self._unstored(each).keys if (each.folder, key) not in self._queued]
-            self._queued.update((each.folder, key) for key in keys)
-            self._wanted_of[manifest.settings] = each
-            groups[each.tuning] += make_groups(manifest, keys, scheduler.workers)
-        for urgent, some in groups.items():
-            scheduler.add(some, urgent)
+    def results(self) -> Study | Trials:
+        return self.trials if self.trials.experiment else self.search.setups[0].study_in(self.trials)
 
-    def store(self, runs: list[Run]) -> list[tuple[str, Run]]:
-        for run in runs:
-            self.workspace.store(run)
-        return [(self._wanted_of[run.settings].label, run) for run in runs]
-
-    def finish(self) -> Study | Experiment:
+    def finish(self) -> Study | Trials:
         workers, _ = self.workers()
         with closing(workers), self.writing():
             for _ in self.train(workers):
                 pass
-        return self.plan.results()
+        return self.results()
+
+
+def _by_setup(trials: Iterable[Trial]) -> dict[Setup, list[RunKey]]:
+    keys = defaultdict(list)
+    for setup, key in trials:
+        keys[setup].append(key)
+    return keys

@@ -9,16 +9,18 @@ from pathlib import Path
 
 import numpy as np
 
+from depthlaw.analysis.series import missing_runs
 from depthlaw.compute.placement import find_workers
 from depthlaw.compute.scheduler import make_groups, train_all
 from depthlaw.data.dataset import Dataset
 from depthlaw.data.sources import DataFinder
 from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.settings.sweep import Placement, RunKey
-from depthlaw.store.experiment import TUNING, open_experiment, read_experiment_manifest
+from depthlaw.store.experiment import TUNING, read_experiment_manifest
 from depthlaw.store.folders import find_folders
 from depthlaw.store.records import DamagedFileError
 from depthlaw.store.study import EXPERIMENT, SUMMARY, Run, Study, run_path
+from depthlaw.store.trials import Trials
 
 FEW = 3
 
@@ -114,9 +116,12 @@ def data_of(study: Study, finder: DataFinder) -> Dataset:
 
 def unfinished_experiments(path: Path) -> list[str]:
     """A sentence for each run that a tuned experiment under `path` asked for and lacks."""
-    experiments = [each for each in map(open_experiment, find_folders(path, EXPERIMENT)) if each.manifest.tune]
     return [
-        f"{e.folder}: {key} is missing." for e in experiments for each in e.manifest.variants for key in e.missing(each)
+        f"{trials.folder}: {key} is missing."
+        for trials in map(Trials, find_folders(path, EXPERIMENT))
+        if trials.experiment and trials.experiment.tune
+        for variant in trials.experiment.variants
+        for key in missing_runs(trials, variant)
     ]
 
 

@@ -168,9 +168,27 @@ class Recipe(Options):
             raise ValueError(f"{given[0]} and {given[1]} both set the width. Give one of them.")
         if self.branch_gain == "scaled" and not self.residual:
             raise ValueError("branch_gain scaled needs shortcuts. Add --residual, or leave it out.")
-        if self.model != "stack" and (given := [key for key in STACK_ONLY if key in self.changed()]):
+        if given := [key for key in self.lacking() if getattr(self, key) != Recipe.model_fields[key].default]:
             raise ValueError(f"{given[0]} is a setting of the stack, and {self.model} has none. Leave it out.")
         return self
+
+    def lacking(self) -> tuple[str, ...]:
+        """The settings that this model does not have."""
+        return () if self.model == "stack" else STACK_ONLY
+
+    def is_users_model(self) -> bool:
+        return ":" in self.model
+
+    def inexact_engine(self, engine: str) -> str | None:
+        """The engine that trains this recipe when `engine` is asked for, if that is one that promises no bits."""
+        if engine == "auto" and not self.changed().keys().isdisjoint(TORCH_ONLY):
+            return "torch"
+        return engine if engine in ("dense", "torch") else None
+
+    def as_stored(self) -> dict[str, Any]:
+        """The recipe's settings with the default width spelled out, as a study stores them."""
+        recipe = {key: getattr(self, key) for key in Recipe.model_fields}
+        return recipe if any(recipe[key] for key in WIDTHS) else recipe | {"hidden_target": HIDDEN_TARGET}
 
 
 class Settings(Recipe):
@@ -262,7 +280,11 @@ class _Sizes(Options):
     n_test: Annotated[Count | None, Setting("N", "Held-out images.", "10000", axis=True)] = None
 
 
-class SweepConfig(Placement, Recipe, _Sizes, DataChoice, RunRange):
+class Training(Recipe, _Sizes):
+    """A recipe, and on how many images it trains and is scored."""
+
+
+class SweepConfig(Placement, Training, DataChoice, RunRange):
     """One study's worth of a sweep. Each field is both a YAML key and a flag."""
 
     tune: Annotated[
@@ -274,6 +296,12 @@ class SweepConfig(Placement, Recipe, _Sizes, DataChoice, RunRange):
     ] = None
     out: Out = None
     publish: Annotated[bool, Setting(BOOLEAN, "Allows adding runs to results in results/published.")] = False
+
+    def training(self) -> Training:
+        return Training(**self.model_dump(include=set(Training.model_fields)))
+
+    def run_range(self) -> RunRange:
+        return RunRange(grids=self.grids, depths=self.depths, seeds=self.seeds)
 
 
 class Budget(Options):

@@ -1,23 +1,24 @@
-"""An experiment's folder: `experiment.json`, and a study's folder for each variant."""
+"""`experiment.json`: what was asked of an experiment, and what its searches have decided."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from depthlaw.errors import DepthlawError
 from depthlaw.settings.declare import as_text
-from depthlaw.settings.sweep import Goal, Recipe, RunKey, RunRange, SplitName, SweepConfig
+from depthlaw.settings.sweep import Goal, Recipe, RunRange, SplitName, SweepConfig
 from depthlaw.store.records import Record, read_record
-from depthlaw.store.study import EXPERIMENT, MANIFEST, Study, open_study, stored_settings
-from depthlaw.support.files import write_atomically
+from depthlaw.store.study import EXPERIMENT, stored_settings
 
 TUNING = "tuning"
 """The subfolder for the studies whose runs choose the tuned setting, and score nothing."""
 
 Value = bool | int | float | str | None
 Subfolder = Annotated[str, Field(pattern=r"^\w[\w.+-]*$")]
+
+
+def label_of(values: dict[str, Value]) -> str:
+    return ", ".join(f"{key} {as_text(value) or 'none'}" for key, value in values.items())
 
 
 class Choice(Record):
@@ -45,7 +46,7 @@ class Variant(Record):
     """The grids and depths that the last sweep asked for and that have not chosen yet."""
 
     def label(self) -> str:
-        return ", ".join(f"{key} {as_text(value) or 'none'}" for key, value in self.values.items())
+        return label_of(self.values)
 
     def folders(self) -> list[str]:
         return [self.folder] if self.folder else list(dict.fromkeys(choice.folder for choice in self.choices))
@@ -63,6 +64,8 @@ class ExperimentManifest(Record):
     """The `--grids` of the last `find`, if it was given any."""
     goal: Goal | None = None
     """The budget and the margin of the last `find`, which reports and exports keep to unless they are given others."""
+    stopped: Literal["tight", "flat", "time"] | None = None
+    """Why the last `find` stopped: its answer was tight, no run would narrow it, or its time ended."""
     shared: dict[str, Value]
     """The other settings, where they are not neutral. An experiment is extended only with the same."""
     planned: RunRange | None = None
@@ -88,51 +91,18 @@ class ExperimentManifest(Record):
     def identity(self) -> dict[str, Any]:
         return {"the list of axes": " ".join(self.axes), "tune": self.tune, "tuned_from": self.tuned_from} | self.shared
 
-    def write(self, folder: Path) -> None:
-        write_atomically(folder / EXPERIMENT, self.model_dump_json(indent=2) + "\n")
+    def choices_of(self, values: dict[str, Value]) -> tuple[Choice, ...]:
+        return next((variant.choices for variant in self.variants if variant.values == values), ())
 
-
-@dataclass
-class Experiment:
-    folder: Path
-    manifest: ExperimentManifest
-    studies: dict[str, Study]
-    """The variants' studies that have begun, by their subfolders."""
-
-    def arms(self, variant: Variant) -> dict[tuple[int, int], Study]:
-        """The study that holds each grid and depth of a variant, for those that have runs."""
-        held = {name: self.studies[name].arms().keys() for name in variant.folders() if name in self.studies}
-        chosen = {(choice.grid, choice.depth): choice.folder for choice in variant.choices}
-        arms = {arm: name for name in held for arm in held[name] if variant.folder or chosen.get(arm) == name}
-        return {arm: self.studies[arms[arm]] for arm in sorted(arms)}
-
-    def missing(self, variant: Variant) -> list[RunKey]:
-        """The runs of a variant that a sweep asked for and that are not here."""
-        planned = self.manifest.planned
-        if variant.folder in self.studies:
-            return self.studies[variant.folder].missing()
-        if variant.folder or not planned:
-            return planned.runs() if planned else []
-        arms, asked = self.arms(variant), {*variant.unfinished, *((each.grid, each.depth) for each in variant.choices)}
-        return [
-            key for key in planned.runs() if key[:2] in asked and (key[:2] not in arms or key not in arms[key[:2]].runs)
-        ]
+    def with_variant(self, variant: Variant) -> Self:
+        """With this variant in place of any that has its values, in the order of the axes."""
+        variants = [*(each for each in self.variants if each.values != variant.values), variant]
+        variants.sort(key=lambda each: [self.axes[key].index(value) for key, value in each.values.items()])
+        return self.model_copy(update={"variants": tuple(variants)})
 
 
 def read_experiment_manifest(folder: Path) -> ExperimentManifest | None:
     return read_record(ExperimentManifest, folder / EXPERIMENT) if (folder / EXPERIMENT).exists() else None
-
-
-def open_experiment(folder: str | Path) -> Experiment:
-    folder = Path(folder)
-    if not (manifest := read_experiment_manifest(folder)):
-        raise DepthlawError(f"{folder} is not an experiment: it has no {EXPERIMENT}. Give a folder that a sweep wrote.")
-    names = {name for variant in manifest.variants for name in variant.folders() if (folder / name / MANIFEST).exists()}
-    return Experiment(folder, manifest, {name: open_study(folder / name) for name in sorted(names)})
-
-
-def open_results(folder: Path) -> Study | Experiment:
-    return open_experiment(folder) if (folder / EXPERIMENT).exists() else open_study(folder)
 
 
 def stored_split(folder: Path | None) -> SplitName | None:

@@ -13,12 +13,13 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import AwareDatetime, ConfigDict, Field, PrivateAttr, model_validator
 
+from depthlaw.data.dataset import Dataset
 from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode
 from depthlaw.model.families import network_of
 from depthlaw.model.stack import Counts, Stack
 from depthlaw.settings.reading import Reading
-from depthlaw.settings.sweep import RunKey, RunRange, Settings
+from depthlaw.settings.sweep import Placement, RunKey, RunRange, Settings
 from depthlaw.store.records import DamagedFileError, DataInfo, Record, read_record
 from depthlaw.support.files import write_atomically
 
@@ -46,13 +47,14 @@ class Manifest(Record):
     """Private, so that no file can set it."""
 
     def with_code(self, code: ModelCode | None) -> Self:
-        manifest = self.with_imports(dict(code.imports) if code else {}).model_copy()
+        """An earlier depthlaw would ignore the imports and train with edited files, so they raise the format."""
+        manifest = self.model_copy(update={"imports": dict(code.imports), "format": 3} if code and code.imports else {})
         manifest._code = code
         return manifest
 
-    def with_imports(self, imports: dict[str, str]) -> Self:
-        """An earlier depthlaw would ignore them and train with edited files, so they raise the format."""
-        return self.model_copy(update={"imports": imports, "format": max(3, self.format)}) if imports else self
+    @property
+    def code(self) -> ModelCode | None:
+        return self._code
 
     def check_code_of(self, folder: Path, stored: "Manifest") -> None:
         """Refuses to add runs to `folder` if they are of the same model's file, and what it imports has changed."""
@@ -74,8 +76,8 @@ class Manifest(Record):
         return self.settings.n_train + self.settings.n_test + official
 
 
-class Source(Record, Reading):
-    """Where a user's data, model and borrowed values were. It is no part of a study's identity, and git ignores it."""
+class Source(Record, Placement, Reading):
+    """The part of the last request that is no part of a study's identity: its paths, and where it trained."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -157,6 +159,8 @@ class Study:
     runs: dict[RunKey, Run] = field(default_factory=dict)
     damaged: dict[Path, str] = field(default_factory=dict)
     """Run files that were left out, and why."""
+    dataset: Dataset | None = field(default=None, repr=False)
+    """Its images, if this process has trained on them."""
 
     @property
     def settings(self) -> Settings:
@@ -197,14 +201,14 @@ class Study:
             }
         return summary
 
-    def plan(self, wanted: RunRange | None, commonest: float | None) -> None:
+    def plan(self, wanted: RunRange | None) -> None:
         """Writes the manifest, with these runs wanted in place of any earlier request that was left unfinished."""
         runs_in = self.manifest.runs_in
         finished = {old: keys for old in self.manifest.planned if (keys := set(runs_in(old))) <= self.runs.keys()}
         kept = [old for old, keys in finished.items() if not any(keys < other for other in finished.values())]
         if wanted and not any(set(runs_in(wanted)) <= finished[old] for old in kept):
             kept.append(wanted)
-        self.manifest = self.manifest.model_copy(update={"planned": tuple(kept), "commonest": commonest})
+        self.manifest = self.manifest.model_copy(update={"planned": tuple(kept)})
         empty = {name for name in ("counts", "imports") if not getattr(self.manifest, name)}
         write_atomically(self.folder / MANIFEST, self.manifest.model_dump_json(indent=2, exclude=empty) + "\n")
 
@@ -215,7 +219,9 @@ class Study:
         return None
 
     def remember(self, source: Source) -> None:
-        if (stored := self.source()) != source and (stored or not (self.folder / SOURCE).exists()):
+        """Writes `source.json`, unless there is nothing to say or another program has a file of that name."""
+        stored = self.source()
+        if source != (stored or Source()) and (stored or not (self.folder / SOURCE).exists()):
             write_atomically(self.folder / SOURCE, json.dumps(source.changed(), indent=2) + "\n")
 
     def add(self, run: Run) -> None:
@@ -234,24 +240,12 @@ def run_path(folder: Path, key: RunKey) -> Path:
     return folder / "runs" / f"g{key.grid}-d{key.depth}-s{key.seed}.json"
 
 
-def open_study(folder: str | Path) -> Study:
-    """Read a study. Damaged run files are listed in `damaged` and left out."""
+def open_study(folder: str | Path, new: Manifest | None = None) -> Study:
+    """Reads a study, or takes the manifest `new` if it has none. Damaged run files are left out, and listed."""
     folder = Path(folder)
-    if not (folder / MANIFEST).is_file():
+    manifest = read_record(Manifest, folder / MANIFEST) if (folder / MANIFEST).is_file() else new
+    if manifest is None:
         raise DepthlawError(f"{folder} is not a study: it has no {MANIFEST}. Give a folder that a sweep wrote.")
-    return _with_runs(folder, read_record(Manifest, folder / MANIFEST))
-
-
-def open_or_begin(folder: Path, manifest: Manifest) -> Study:
-    """The study in `folder`. If it has no manifest of its own, it takes this one."""
-    if (folder / MANIFEST).exists():
-        study = open_study(folder)
-        manifest.check_code_of(folder, study.manifest)
-        study.manifest = study.manifest.with_imports(study.manifest.imports or manifest.imports)
-        return study
-    for experiment in folder.parents[:2] if manifest.settings.model_sha256 else ():
-        for path in experiment.rglob(MANIFEST) if (experiment / EXPERIMENT).exists() else ():
-            manifest.check_code_of(experiment, read_record(Manifest, path))
     return _with_runs(folder, manifest)
 
 

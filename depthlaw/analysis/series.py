@@ -1,4 +1,4 @@
-"""One curve's worth of stored runs: a study, or a variant of an experiment."""
+"""Groups stored runs into series. A series has a curve at each grid: it is a study, or a variant of an experiment."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,21 +10,25 @@ from depthlaw.analysis.noise import Arm
 from depthlaw.compute.training import RunGroup
 from depthlaw.model.stack import Sight
 from depthlaw.settings.sweep import RunKey, Settings
-from depthlaw.store.experiment import Choice, Experiment, Variant
+from depthlaw.store.experiment import Choice, ExperimentManifest, Variant
 from depthlaw.store.study import Manifest, Run, Study
+from depthlaw.store.trials import Trials
 
 
 @dataclass(frozen=True)
 class Series:
     folder: Path
-    """Of the study, or of the experiment."""
+    """The folder of the study or of the experiment."""
     studies: list[Study]
     """One, or with tuning one for each chosen value. They share their data and held-out images."""
-    homes: dict[tuple[int, int], Study]
-    """The study that holds each grid and depth that has runs, in ascending order."""
+    runs: dict[tuple[int, int], list[Run]]
+    """By grid and depth, in ascending order."""
     missing: list[RunKey] = field(default_factory=list)
-    experiment: Experiment | None = None
+    """The runs that a sweep asked for and that are not here."""
+    experiment: ExperimentManifest | None = None
     variant: Variant | None = None
+    siblings: list["Series"] = field(default_factory=list, repr=False)
+    """All the variants of the experiment, with this one."""
 
     @property
     def manifest(self) -> Manifest:
@@ -37,16 +41,14 @@ class Series:
 
     @property
     def tuned(self) -> str | None:
-        return self.experiment.manifest.tune if self.experiment else None
+        return self.experiment.tune if self.experiment else None
 
     @cached_property
     def choices(self) -> dict[tuple[float, float], Choice]:
         return {(each.grid, each.depth): each for each in self.variant.choices} if self.variant else {}
 
-    @cached_property
-    def runs(self) -> dict[tuple[int, int], list[Run]]:
-        arms = {study.folder: study.arms() for study in self.studies}
-        return {arm: arms[study.folder][arm] for arm, study in self.homes.items()}
+    def study_of(self, run: Run) -> Study:
+        return next(study for study in self.studies if study.settings == run.settings)
 
     def all_runs(self) -> list[Run]:
         return [run for runs in self.runs.values() for run in runs]
@@ -65,7 +67,7 @@ class Series:
         return sight if sight and sight.radius and self.tuned not in ("kernel", "dilation") else None
 
     def arms(self) -> list[Arm]:
-        return [_arm(study.manifest, self.runs[arm]) for arm, study in self.homes.items()]
+        return [_arm(self.study_of(runs[0]).manifest, runs) for runs in self.runs.values()]
 
     def seconds(self, grid: int, depth: int, manifest: Manifest | None = None) -> float:
         """What one more run would take on the hardware of these, from the runs at the nearest grid."""
@@ -76,11 +78,9 @@ class Series:
     def _paces(self) -> dict[int, float]:
         """Seconds for a unit of work, by grid. Other programs only ever slow a run down, so the quicker ones count."""
         paces: dict[int, list[float]] = {}
-        for (grid, depth), study in self.homes.items():
-            work = _work(study.manifest, grid, depth)
-            paces.setdefault(grid, []).extend(
-                run.seconds / work for run in self.runs[grid, depth] if run.acc is not None
-            )
+        for (grid, depth), runs in self.runs.items():
+            work = _work(self.study_of(runs[0]).manifest, grid, depth)
+            paces.setdefault(grid, []).extend(run.seconds / work for run in runs if run.acc is not None)
         return {grid: float(np.quantile(each, 0.25)) for grid, each in paces.items() if each}
 
 
@@ -115,14 +115,36 @@ def _arm(manifest: Manifest, runs: list[Run]) -> Arm:
     )
 
 
-def series_of(results: Study | Experiment) -> list[Series]:
+def series_of(results: Study | Trials) -> list[Series]:
     """An experiment has one for each variant that has begun."""
     if isinstance(results, Study):
-        return [Series(results.folder, [results], dict.fromkeys(results.arms(), results), results.missing())]
-    found = []
-    for variant in results.manifest.variants:
+        return [Series(results.folder, [results], results.arms(), results.missing())]
+    found: list[Series] = []
+    for variant in results.experiment.variants if results.experiment else ():
         if studies := [results.studies[name] for name in variant.folders() if name in results.studies]:
-            found.append(
-                Series(results.folder, studies, results.arms(variant), results.missing(variant), results, variant)
-            )
+            runs = _runs_of(variant, studies)
+            missing = missing_runs(results, variant)
+            found.append(Series(results.folder, studies, runs, missing, results.experiment, variant, found))
     return found
+
+
+def _runs_of(variant: Variant, studies: list[Study]) -> dict[tuple[int, int], list[Run]]:
+    """With tuning, each grid and depth counts only its runs at the value that it chose."""
+    chosen = {(choice.grid, choice.depth): choice.folder for choice in variant.choices}
+    runs = {
+        arm: runs
+        for study in studies
+        for arm, runs in study.arms().items()
+        if variant.folder or chosen.get(arm) == study.folder.name
+    }
+    return dict(sorted(runs.items()))
+
+
+def missing_runs(trials: Trials, variant: Variant) -> list[RunKey]:
+    """The runs of a variant that a sweep asked for and that are not stored."""
+    if variant.folder in trials.studies:
+        return trials.studies[variant.folder].missing()
+    planned = trials.experiment.planned.runs() if trials.experiment and trials.experiment.planned else []
+    folders = dict.fromkeys(variant.unfinished, "") | {(each.grid, each.depth): each.folder for each in variant.choices}
+    stored = {(name, key) for name in variant.folders() if name in trials.studies for key in trials.studies[name].runs}
+    return [key for key in planned if variant.folder or (key[:2] in folders and (folders[key[:2]], key) not in stored)]

@@ -1,0 +1,119 @@
+"""What a search proposes, and what it has to offer to the loop that trains."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from depthlaw.data.dataset import Dataset
+from depthlaw.data.splits import split_dataset
+from depthlaw.engines.layout import ARITHMETIC
+from depthlaw.errors import require_torch
+from depthlaw.model.code import ModelCode
+from depthlaw.model.families import is_measured
+from depthlaw.model.limits import check_grid_data, check_stack
+from depthlaw.model.stack import Stack
+from depthlaw.settings.sweep import RunKey, RunRange, Settings, Training
+from depthlaw.store.experiment import Value
+from depthlaw.store.records import DataInfo
+from depthlaw.store.study import Manifest, Run, Source, Study
+from depthlaw.store.trials import Trials
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """One study's recipe, with the data and any code of the user's that it trains."""
+
+    training: Training
+    dataset: Dataset
+    code: ModelCode | None = None
+    source: Source = field(default_factory=Source)
+    values: dict[str, Value] = field(default_factory=dict)
+    """What sets it apart from the experiment's other variants."""
+    tuning: bool = False
+    """Whether its runs choose a setting, and so score nothing."""
+
+    def changed(self, **changes: Any) -> "Setup":
+        return replace(self, training=Training.model_validate(dict(self.training) | changes))
+
+    @property
+    def arithmetic(self) -> str:
+        return self.training.inexact_engine(self.source.engine) or ARITHMETIC
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        """With the sizes that were left to their defaults worked out."""
+        training, dataset = self.training, self.dataset
+        parts = split_dataset(dataset, training.split, training.n_train, training.n_test, training.held_out_from)
+        values = training.as_stored() | {
+            "n_train": len(parts.train),
+            "n_test": len(parts.held_out),
+            "held_out_from": None if training.held_out_from == len(parts.train) else training.held_out_from,
+            "data": dataset.identity(training.split),
+            "arithmetic": self.arithmetic,
+        }
+        if self.code:
+            values |= {"model": self.code.label, "model_sha256": self.code.sha256}
+        settings, data = Settings.model_validate(values), DataInfo.of(dataset, training.split)
+        commonest = np.bincount(dataset.labels[parts.held_out]).max() / len(parts.held_out)
+        return Manifest(format=settings.format(), settings=settings, data=data, commonest=commonest).with_code(
+            self.code
+        )
+
+    @property
+    def settings(self) -> Settings:
+        return self.manifest.settings
+
+    def network(self, grid: int, depth: int) -> Stack:
+        """Refuses one that is past a limit. A PyTorch module is built once, so that a fault shows before training."""
+        manifest = self.manifest
+        if is_measured(self.training) and f"{grid}/{depth}" not in manifest.counts:
+            require_torch(f"--model {self.training.model}")
+            from depthlaw.engines.pytorch.measure import measure
+
+            check_stack(manifest.stack(grid, depth))
+            manifest.counts[f"{grid}/{depth}"] = measure(manifest.stack(grid, depth), self.training)
+        check_stack(network := manifest.stack(grid, depth))
+        return network
+
+    def check_grid(self, grid: int) -> None:
+        check_grid_data(self.dataset, self.manifest.images(), grid)
+
+    def study_in(self, trials: Trials) -> Study:
+        return trials.study(self.manifest, self.dataset, self.tuning)
+
+
+class Trial(NamedTuple):
+    setup: Setup
+    key: RunKey
+
+    def run_in(self, trials: Trials) -> Run | None:
+        return self.setup.study_in(trials).runs.get(self.key)
+
+
+class Proposal(NamedTuple):
+    trials: list[Trial]
+    """All that are wanted so far, with those that have been trained."""
+    later: list[Trial]
+    """Stand-ins for trials that wait for tuning, which count towards the time."""
+    planned: RunRange | None = None
+    """What each study should record as asked of it."""
+
+
+class Capacity(NamedTuple):
+    """How many groups of runs can train at once, and how many seeds a group can hold."""
+
+    groups: int = 0
+    seeds: int = 1
+
+
+class Search(Protocol):
+    setups: list[Setup]
+    """One for each variant."""
+    cheapest_first: bool
+
+    def propose(self, trials: Trials, capacity: Capacity) -> Proposal:
+        """Also brings `trials.experiment` up to date with what has been decided."""
+
+    def is_out_of_time(self) -> bool: ...
