@@ -1,6 +1,7 @@
-"""ResNet training, embedding and search: python -m benchmarks.resnet [--original resnet.py]
+"""Times ResNet training, embedding and search: python -m benchmarks.resnet [--original resnet.py]
 
-With the original ResNet program's file, its `train_step` and `build_index` are timed on the same networks.
+`--original` names the single-file ResNet program that `depthlaw resnet` grew from, which is not shipped. Its
+`train_step` and `build_index` are then timed on the same networks.
 """
 
 import argparse
@@ -10,13 +11,14 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from benchmarks.measuring import python
-from depthlaw.engines.pytorch.resnet import ResNet, seeded_model
-from depthlaw.resnet.devices import batch_for, choose_device, device_name, usual_precision
-from depthlaw.resnet.fold import Embedder
-from depthlaw.resnet.stepper import Stepper
+from depthlaw.engines.pytorch.devices import choose_device, device_name, inference_batch, usual_precision
+from depthlaw.engines.pytorch.resnet import ResNet, folded, seeded_model
+from depthlaw.engines.pytorch.trainer import Method, ModuleTrainer
+from depthlaw.model.schedule import GROUPS
 from depthlaw.settings.resnet import Architecture, ResNetRecipe
 from depthlaw.support import machine
 
@@ -29,7 +31,7 @@ index /= np.linalg.norm(index, axis=1, keepdims=True)
 assert (top_k(index, index, 10)[1][:, 0] == np.arange(len(index))).all()
 """
 Contenders = dict[str, tuple[Callable[[], object], int]]
-"""What to call, and how many images a call takes."""
+"""Each contender has a function to time, and the number of images that one call takes."""
 
 
 def compare(title: str, contenders: Contenders, device: torch.device) -> None:
@@ -48,9 +50,11 @@ def compare(title: str, contenders: Contenders, device: torch.device) -> None:
 
 def training(model: ResNet, images: torch.Tensor, original: dict[str, Any]) -> Contenders:
     device, labels = images.device, torch.zeros(len(images), dtype=torch.long, device=images.device)
-    stepper = Stepper(copy.deepcopy(model), ResNetRecipe(), device, usual_precision(device) == "bf16", compiled=False)
-    fast = images.contiguous(memory_format=torch.channels_last)
-    contenders: Contenders = {"ours": (lambda: stepper(fast, labels, 1e-3), len(images))}
+    recipe, order = ResNetRecipe(), np.arange(len(images))
+    method = Method("sgd", recipe.weight_decay, recipe.label_smoothing, bf16=usual_precision(device) == "bf16")
+    ours = copy.deepcopy(model).to(device, memory_format=torch.channels_last)
+    trainer = ModuleTrainer(ours, method, images, np.zeros(len(images), int))
+    contenders: Contenders = {"ours": (lambda: list(trainer.epoch(order, [len(order)], [[1e-3] * GROUPS])), len(order))}
     if original:
         theirs = copy.deepcopy(model).to(device, memory_format=torch.channels_last).train()
         optimiser = torch.optim.SGD(theirs.parameters(), 1e-3, momentum=0.9)
@@ -61,11 +65,12 @@ def training(model: ResNet, images: torch.Tensor, original: dict[str, Any]) -> C
 
 def embedding(model: ResNet, images: torch.Tensor, original: dict[str, Any]) -> Contenders:
     device, eager = images.device, copy.deepcopy(model).to(images.device).eval()
-    embedder, step = Embedder(model, device), batch_for(device, *images.shape[2:])
+    fast, step = folded(model, device), inference_batch(device, *images.shape[2:])
 
     @torch.inference_mode()
     def ours() -> torch.Tensor:
-        return torch.cat([embedder(batch) for batch in images.split(step)])
+        batches = (batch.contiguous(memory_format=torch.channels_last) for batch in images.split(step))
+        return torch.nn.functional.normalize(torch.cat([fast.features(batch) for batch in batches]), dim=1)
 
     @torch.inference_mode()
     def unfolded(batch: int = len(images)) -> torch.Tensor:
@@ -81,7 +86,7 @@ def embedding(model: ResNet, images: torch.Tensor, original: dict[str, Any]) -> 
         # Emulated bf16 is so slow that a few images measure it.
         native = machine.has_bf16_instructions() if device.type == "cpu" else usual_precision(device) == "bf16"
         few = images if native else images[: len(images) // 16]
-        contenders["build_index"] = lambda: original["build_index"](embedder.model, [few], device.type), len(few)
+        contenders["build_index"] = lambda: original["build_index"](fast, [few], device.type), len(few)
     return contenders
 
 
@@ -91,7 +96,7 @@ def main() -> None:
     parser.add_argument("--no-search", action="store_true")
     arguments = parser.parse_args()
     original, device = runpy.run_path(arguments.original) if arguments.original else {}, choose_device()
-    print(f"{device_name(device)}; torch {torch.__version__}")
+    print(f"{device_name(device)}, {torch.get_num_threads()} threads; torch {torch.__version__}")
     if not arguments.no_search:
         print("60,000 x 60,000 search in 512 dimensions:", python("-c", SEARCH), flush=True)
     for architecture in NETWORKS:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from depthlaw.resnet import block as written_out
-from depthlaw.settings.resnet import Architecture, FlowConfig, ResNetRecipe
+from depthlaw.settings.resnet import Architecture, FlowConfig, Preprocessing
 
 torch = pytest.importorskip("torch")
 
@@ -12,12 +12,14 @@ from torch import nn
 from torch.nn import functional
 
 from depthlaw.data.builtin.fashion import load_sample
-from depthlaw.engines.pytorch.resnet import count_parameters, seeded_model
-from depthlaw.resnet import devices
-from depthlaw.resnet.augment import augment
-from depthlaw.resnet.fold import Embedder, fold_pair, folded
+from depthlaw.engines.pytorch import devices
+from depthlaw.engines.pytorch.augment import augment, draw_epoch
+from depthlaw.engines.pytorch.inputs import Scaler
+from depthlaw.engines.pytorch.resnet import count_parameters, folded, seeded_model
+from depthlaw.engines.pytorch.trainer import Method, ModuleTrainer
+from depthlaw.model.schedule import GROUPS, learning_rate
+from depthlaw.resnet.encoder import Encoder, embed
 from depthlaw.resnet.gradflow import measure_flow
-from depthlaw.resnet.stepper import Stepper
 
 SMALL = {"layers": (1, 1), "base_width": 4, "classes": 3, "side": 8}
 
@@ -106,8 +108,8 @@ def test_blocks_start_as_their_shortcuts_and_plain_ones_have_none():
 )
 def test_folding_keeps_every_option_of_a_convolution(options):
     conv, norm = nn.Conv2d(4, 6, 3, padding=1, **{"bias": False} | options), with_statistics(nn.BatchNorm2d(6))
-    x, fused = torch.randn(2, 4, 9, 9), fold_pair(conv, norm)
-    assert norm.training
+    x, fused = torch.randn(2, 4, 9, 9), folded(nn.Sequential(conv, norm))
+    assert norm.training and isinstance(fused[1], nn.Identity)
     torch.testing.assert_close(fused(x), norm.eval()(conv(x)))
 
 
@@ -115,20 +117,21 @@ def test_folding_keeps_every_option_of_a_convolution(options):
 @pytest.mark.parametrize("shape", [(5, 3, 8, 8), (3, 1, 2, 3)])
 def test_inference_works_on_a_copy_in_eval_mode(change, shape):
     model = with_statistics(seeded_model(Architecture.named(20, **SMALL | change, inputs=shape[1]), 0))
-    x = torch.randn(shape, generator=torch.Generator().manual_seed(0))
-    before, embedder = copy.deepcopy(model.state_dict()), Embedder(model, torch.device("cpu"))
-    found = embedder(x)
+    pixels = np.random.default_rng(0).integers(0, 256, (shape[0], *shape[2:], shape[1]), np.uint8)
+    x = (torch.tensor(pixels).permute(0, 3, 1, 2) / 255 - 0.5) / 0.25
+    encoder = Encoder("model", model, Preprocessing(shape=pixels.shape[1:], mean=[0.5], sd=[0.25]))
+    before, found, fast = copy.deepcopy(model.state_dict()), torch.tensor(embed(encoder, pixels, "cpu")), folded(model)
     assert model.training
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
-    assert not any(isinstance(each, nn.BatchNorm2d) for each in embedder.modules())
-    torch.testing.assert_close(found[:1], embedder(x[:1]))
+    assert not any(isinstance(each, nn.BatchNorm2d) for each in fast.modules())
+    torch.testing.assert_close(found[:1], torch.tensor(embed(encoder, pixels[:1], "cpu")))
     torch.testing.assert_close(found, functional.normalize(model.eval().features(x)))
-    torch.testing.assert_close(folded(model)(x), model(x))
+    torch.testing.assert_close(fast(x), model(x))
 
 
-def test_compiling_an_embedder_covers_its_convolutions():
-    graphs, embedder = [], Embedder(seeded_model(Architecture.named(20, **SMALL), 0))
-    torch.compile(embedder, backend=lambda graph, _: graphs.append(graph) or graph)(torch.randn(2, 3, 8, 8))
+def test_a_folded_model_compiles_to_one_graph_with_all_its_convolutions():
+    graphs, model = [], folded(seeded_model(Architecture.named(20, **SMALL), 0))
+    torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph)(torch.randn(2, 3, 8, 8))
     assert len(graphs) == 1 and sum("conv2d" in str(node.target) for node in graphs[0].graph.nodes) == 6
 
 
@@ -148,31 +151,44 @@ def test_bf16_on_a_cpu_leaves_out_images_smaller_than_the_kernel():
     assert types == [torch.float32, torch.float32, torch.bfloat16]
 
 
+def trainer_on(device, optimiser="sgd"):
+    """Returns a trainer of a small ResNet on five images, with every kind of augmentation."""
+    model = seeded_model(Architecture.named(20, **SMALL), 0).to(device)
+    scaler = Scaler(Preprocessing(shape=(8, 8, 3), mean=[0.5], sd=[0.25]), torch.device(device))
+    images = scaler.upload(np.random.default_rng(0).integers(0, 256, (5, 8, 8, 3), np.uint8))
+    return ModuleTrainer(
+        model, Method(optimiser, 0.1, 0.1, shift=1, flip=True, erase=2), images, np.arange(5) % 3, scaler
+    )
+
+
+def steps_of_an_epoch(trainer):
+    order, draws = draw_epoch(0, 0, 5)
+    return list(trainer.epoch(order, [4, 1], [[0.1] * GROUPS] * 2, draws))
+
+
 def test_fp32_is_not_tf32_forward_or_backward():
-    stepper, allowed = (
-        Stepper(seeded_model(Architecture.named(20, **SMALL), 0), ResNetRecipe(), "cpu", False, False),
-        [],
-    )
-    stepper.model.conv1.register_forward_hook(lambda *_: allowed.append(torch.backends.cudnn.allow_tf32))
-    stepper.model.conv1.weight.register_hook(lambda _: allowed.append(torch.backends.cudnn.allow_tf32))
-    stepper(torch.randn(2, 3, 8, 8), torch.tensor([0, 1]), 0.1)
-    assert allowed == [False, False] and torch.backends.cudnn.allow_tf32
+    trainer, allowed = trainer_on("cpu"), []
+    trainer.module.conv1.register_forward_hook(lambda *_: allowed.append(torch.backends.cudnn.allow_tf32))
+    trainer.module.conv1.weight.register_hook(lambda _: allowed.append(torch.backends.cudnn.allow_tf32))
+    steps_of_an_epoch(trainer)
+    assert allowed == [False] * 4 and torch.backends.cudnn.allow_tf32
 
 
-def test_a_step_never_waits_for_the_device():
+@pytest.mark.parametrize("optimiser", ["sgd", "adam"])
+def test_an_epoch_never_waits_for_the_device(optimiser):
     """Tensors on the meta device have no values, so reading one would raise."""
-    stepper = Stepper(
-        seeded_model(Architecture.named(20, **SMALL), 0), ResNetRecipe(), torch.device("meta"), False, False
-    )
-    images = augment(
-        torch.empty(4, 8, 8, 3, device="meta"), torch.empty(4, 5, device="meta"), ResNetRecipe(flip=True, erase=2)
-    )
-    assert stepper(images.permute(0, 3, 1, 2), torch.empty(4, dtype=torch.long, device="meta"), 0.1).shape == (2,)
+    trainer = trainer_on("meta", optimiser)
+    assert steps_of_an_epoch(trainer) == [4, 1] and trainer.totals.is_meta
+
+
+def test_a_triangle_of_learning_rates_peaks_at_the_end_of_the_warm_up():
+    rates = [learning_rate(16, step, 10, "triangle", 0.2) for step in range(10)]
+    assert rates == pytest.approx([4, 12, 15, 13, 11, 9, 7, 5, 3, 1])
 
 
 def test_augmentation_shifts_flips_and_erases():
-    image = torch.arange(1.0, 17).reshape(1, 4, 4, 1)
-    found = augment(image, torch.tensor([[0.9, 0.5, 0.1, 0.25, 0.25]]), ResNetRecipe(shift=1, flip=True, erase=2))
+    image = torch.arange(1.0, 17).reshape(1, 1, 4, 4)
+    found = augment(image, torch.tensor([[0.9, 0.5, 0.1, 0.25, 0.25]]), shift=1, flip=True, erase=2)
     assert found.squeeze().tolist() == [[0, 0, 6, 5], [0, 0, 10, 9], [16, 15, 14, 13], [16, 15, 14, 13]]
 
 

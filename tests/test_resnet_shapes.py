@@ -1,4 +1,4 @@
-"""What needs no torch."""
+"""Tests the parts of `resnet` that need no torch."""
 
 import numpy as np
 import pytest

@@ -8,18 +8,17 @@ from PIL import Image
 from depthlaw.data.builtin.fashion import load_sample
 from depthlaw.errors import DepthlawError
 from tests.formats import photo, save_every_kind
+from tests.in_process import run
 
 torch = pytest.importorskip("torch")
 
 import safetensors.torch
 
 import depthlaw
-from depthlaw.engines.pytorch.resnet import seeded_model
+from depthlaw.engines.pytorch.resnet import folded, seeded_model
 from depthlaw.report.neighbours_page import neighbours_page
-from depthlaw.resnet import pretrained
-from depthlaw.resnet.fold import folded
-from depthlaw.resnet.pretrained import load_encoder
-from depthlaw.resnet.retrieval import build_index, check_replaceable, embed, load_index, search
+from depthlaw.resnet.encoder import embed, load_encoder
+from depthlaw.resnet.retrieval import build_index, load_index, search
 from depthlaw.resnet.train import train
 from depthlaw.settings.resnet import Architecture
 
@@ -44,17 +43,21 @@ def test_a_dataset_finds_its_own_image_and_refuses_another_model(models, tmp_pat
     assert neighbours_page(index, [tmp_path / "query.png"], results).count("data:image/png") == 4
     with pytest.raises(DepthlawError, match="made with other weights"):
         search(index, other, [tmp_path / "query.png"], 3)
-    with pytest.raises(DepthlawError, match="is not an index"):
-        check_replaceable(models[0] / "checkpoint.safetensors")
+    with pytest.raises(DepthlawError, match="is not a search index"):
+        index.save(models[0] / "checkpoint.safetensors")
+    for path in (tmp_path / "missing", tmp_path, tmp_path / "query.png", models[0] / "checkpoint.safetensors"):
+        with pytest.raises(DepthlawError, match="is not a whole index"):
+            load_index(path)
 
 
-def test_a_folder_of_photos_from_the_command_line(cli, models, tmp_path):
+def test_a_folder_of_photos_from_the_command_line(models, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     save_every_kind(tmp_path / "photos")
     photo().rotate(180).resize((99, 300)).save(tmp_path / "photos/<b>odd.png")
     (tmp_path / "photos/broken.jpg").write_bytes(b"not a picture")
-    result = cli("resnet", "embed", "--model", models[0], "--data", "photos", "--out", "index")
-    assert result.returncode == 0 and "Indexed 10 images" in result.stdout and "broken.jpg" in result.stderr
-    result = cli("resnet", "search", "index", "photos/<b>odd.png", "-k", 99, "--json", "--html", "page.html")
+    result = run("resnet", "embed", "--model", models[0], "--data", "photos", "--out", "index")
+    assert "Indexed 10 images" in result.stdout and "broken.jpg" in result.stderr
+    result = run("resnet", "search", "index", "photos/<b>odd.png", "-k", 99, "--json", "--html", "page.html")
     found = json.loads(result.stdout)[0]["neighbours"]
     assert len(found) == 10 and found[0]["name"] == "<b>odd.png"
     page = (tmp_path / "page.html").read_text()
@@ -77,7 +80,8 @@ def test_hub_checkpoints_give_timms_logits(name):
     with torch.inference_mode():
         for model in (encoder.model, folded(encoder.model)):
             np.testing.assert_allclose(model(images)[0, ::40], expected, atol=1e-4, rtol=0)
-    assert (encoder.intake.shape, encoder.intake.crop, encoder.intake.resampling) == ((224, 224, 3), 0.95, "bicubic")
+    wanted = encoder.preprocessing
+    assert (wanted.shape, wanted.crop, wanted.resampling) == ((224, 224, 3), 0.95, "bicubic")
 
 
 @pytest.fixture
@@ -85,7 +89,7 @@ def hub(tmp_path, monkeypatch):
     """Loads a small ResNet as if it were on the Hub, with changes to its config."""
     weights = seeded_model(Architecture.named(18, layers=[1, 1, 1, 1], classes=7), 0).state_dict()
     card = {"input_size": [3, 64, 64], "mean": [0] * 3, "std": [1] * 3, "crop_pct": 1, "interpolation": "bicubic"}
-    monkeypatch.setattr(pretrained, "hf_hub_download", lambda name, file: tmp_path / file)
+    monkeypatch.setattr("depthlaw.engines.pytorch.hub.hf_hub_download", lambda name, file: tmp_path / file)
 
     def load(num_classes=7, global_pool="avg", **arguments):
         config = {"architecture": "resnet18", "num_classes": num_classes, "global_pool": global_pool}

@@ -54,9 +54,9 @@ def test_a_format_2_experiment_and_its_models(cli):
 
 def test_a_checkpoint_and_an_index():
     pytest.importorskip("torch")
+    from depthlaw.resnet.encoder import embed, load_encoder
     from depthlaw.resnet.evaluate import evaluate
-    from depthlaw.resnet.pretrained import load_encoder
-    from depthlaw.resnet.retrieval import embed, load_index
+    from depthlaw.resnet.retrieval import load_index
 
     assert evaluate(STORED / "net", device="cpu").accuracy == pytest.approx(0.515, abs=0.002)
     encoder, index = load_encoder(str(STORED / "net")), load_index(STORED / "index.safetensors")

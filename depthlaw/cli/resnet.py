@@ -1,8 +1,7 @@
-"""`depthlaw resnet train`, `eval` and `gradflow`."""
+"""Defines the commands `depthlaw resnet train`, `eval` and `gradflow`."""
 
 import json
 from contextlib import closing
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -39,15 +38,12 @@ def train(
         if not record.history:
             check_replaceable(job.folder / CURVES, FIGURE, "Choose another --out.")
         show_preview(console, preview, job.dataset, [min(record.data.shape[:2])])
+        side = record.photo_side()
+        origin = f", from {record.pretrained} at {side}x{side}" if record.pretrained else ""
         for line in (
             *dataset_lines(job.dataset, record.split),
             f"Split   {len(parts.train):,} to train, {len(parts.held_out):,} to validate, {len(parts.test):,} to test",
-            f"Model   {record.architecture.label}, {job.parameters:,} parameters"
-            + (
-                f", from {record.pretrained} at {record.photo_side()}x{record.photo_side()}"
-                if record.pretrained
-                else ""
-            ),
+            f"Model   {record.architecture.label}, {job.parameters:,} parameters{origin}",
             f"Device  {record.hardware}, {record.precision}",
             f"Folder  {job.folder}: {len(record.history)} of {record.recipe.epochs} epochs stored",
         ):
@@ -62,7 +58,7 @@ def train(
                     lines.append(f"loss {epoch.loss:.4f}, training {epoch.train_acc:.4f}{validation}")
                 meter.update(share, lines)
         figure = free_path(job.folder / CURVES, FIGURE)  # the user may have put a file there since training began
-        if len(record.history) < record.recipe.epochs or not figure.exists():
+        if record.epochs_left or not figure.exists():
             write_output(figure, FIGURE, curves(job.record))
         say(console, job.record.summary(), "bold")
         say(console, f"Took {duration(meter.elapsed())}; the checkpoint and {figure.name} are in {job.folder}")
@@ -70,20 +66,20 @@ def train(
 
 @flags_of(Reading)
 def evaluate(
-    folder: Annotated[Path, typer.Argument(help="What `resnet train` wrote.")] = Path("results/resnet"),
-    data: Annotated[str | None, flag("PATH", "Where its data is, unless that is built in.")] = None,
+    folder: Annotated[Path, typer.Argument(help="The folder that `resnet train` wrote.")] = Path("results/resnet"),
+    data: Annotated[str | None, flag("PATH", "Where the model's data is now. Built-in data needs no path.")] = None,
     device: Device = None,
     as_json: Json = False,
     **flags: Any,
 ) -> None:
-    """Accuracy on the test set, overall and by class."""
+    """Measure a trained ResNet's accuracy on its test set, overall and by class."""
     require_resnet()
     from depthlaw.resnet.evaluate import evaluate
 
     found = evaluate(folder, data, take_reading(flags), device or "auto")
     if as_json:
         facts = {"accuracy": found.accuracy, "images": found.images, "epochs": len(found.record.history)}
-        print(json.dumps(facts | {"classes": [asdict(each) for each in found.classes]}, indent=2))
+        print(json.dumps(facts | {"classes": [each._asdict() for each in found.classes]}, indent=2))
         return
     console = make_console()
     say(console, f"Accuracy {found.accuracy:.4f} on {found.images:,} test images.", "bold")
@@ -95,14 +91,14 @@ def evaluate(
 
 @flags_of(Reading, FlowConfig)
 def gradflow(
-    data: Annotated[str, flag("NAME|PATH", "Where the batch comes from. Default: the bundled sample.")] = "sample",
-    plot: Annotated[Path, flag("FILE", "PNG, PDF or SVG. Default results/gradflow.png.")] = Path(
+    data: Annotated[str, flag("NAME|PATH", "The data to take one batch from. Default: the bundled sample.")] = "sample",
+    plot: Annotated[Path, flag("FILE", "The PNG, PDF or SVG to draw. Default results/gradflow.png.")] = Path(
         "results/gradflow.png"
     ),
     as_json: Json = False,
     **flags: Any,
 ) -> None:
-    """The gradient's norm by layer, plain against residual (56 layers by default), beside the scalar chain."""
+    """Compare the gradient's norm at each depth of an untrained network, with and without shortcuts."""
     require_resnet()
     from depthlaw.data.sources import load_dataset
     from depthlaw.report.resnet_figures import flow_figure

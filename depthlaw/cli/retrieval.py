@@ -1,4 +1,4 @@
-"""`depthlaw resnet embed` and `search`."""
+"""Defines the commands `depthlaw resnet embed` and `search`."""
 
 import json
 from pathlib import Path
@@ -17,37 +17,42 @@ INDEX = Path("results/index.safetensors")
 @flags_of(Reading)
 def embed(
     model: Annotated[
-        str, flag("DIR|NAME", "A checkpoint (default results/resnet), or timm/resnet18.a1_in1k.")
+        str, flag("DIR|NAME", "A training folder (default results/resnet), or a name like timm/resnet18.a1_in1k.")
     ] = "results/resnet",
     data: Annotated[
-        str, flag("NAME|PATH", "A dataset (default fashion-mnist), or a folder of images.")
+        str, flag("NAME|PATH", "The dataset (default fashion-mnist) or the folder of images to index.")
     ] = "fashion-mnist",
-    out: Annotated[Path, flag("FILE", f"Default {INDEX}.")] = INDEX,
+    out: Annotated[Path, flag("FILE", f"The file to write the index to. Default {INDEX}.")] = INDEX,
     device: Device = None,
     **flags: Any,
 ) -> None:
-    """Index a dataset or a folder of images."""
+    """Embed a dataset or a folder of images, and store an index that `resnet search` can search."""
     require_resnet()
     from depthlaw.cli.progress import Meter
-    from depthlaw.resnet.pretrained import load_encoder
-    from depthlaw.resnet.retrieval import build_index, check_replaceable
+    from depthlaw.resnet.encoder import load_encoder
+    from depthlaw.resnet.retrieval import INDEX_FILE, build_index
+    from depthlaw.support.outputs import check_replaceable
 
-    console = make_console()
-    check_replaceable(out)
+    console, warnings = make_console(), make_console(stderr=True)
+    check_replaceable(out, INDEX_FILE, "Choose another --out.")
     encoder = load_encoder(model)
+    if encoder.epochs_left:
+        unfinished = f"{model} has not finished training: it has {counted(encoder.epochs_left, 'epoch')} to go."
+        say(warnings, f"{unfinished} Embed again once it has, since an index fits only the same weights.", "yellow")
     with Meter(console) as meter:
         index, notes = build_index(encoder, data, take_reading(flags), device or "auto", meter.update)
-    check_replaceable(out)  # a file may have been put there since the work began
     index.save(out)
     for note in notes:
-        say(make_console(stderr=True), note, "yellow")
+        say(warnings, note, "yellow")
     say(console, f"Indexed {counted(len(index.names), 'image')} in {index.embeddings.shape[1]:,} dimensions: {out}")
 
 
 def search(
-    index: Annotated[Path, typer.Argument(help="What `resnet embed` wrote.")],
+    index: Annotated[Path, typer.Argument(help="The index that `resnet embed` wrote.")],
     images: Annotated[list[Path], typer.Argument(help="The image files to look for.")],
-    top: Annotated[str | None, flag("N", "Neighbours for each image. Default 5.", "--top", "-k")] = None,
+    top: Annotated[
+        str | None, flag("N", "How many neighbours to show for each image. Default 5.", "--top", "-k")
+    ] = None,
     model: Annotated[str | None, flag("DIR|NAME", "Where the index's model is, if it has moved.")] = None,
     html: Annotated[Path | None, flag("FILE", "Write a page that shows the neighbours.")] = None,
     device: Device = None,
@@ -57,7 +62,7 @@ def search(
     require_resnet()
     from depthlaw.report.neighbours_page import neighbours_page
     from depthlaw.resnet import retrieval
-    from depthlaw.resnet.pretrained import load_encoder
+    from depthlaw.resnet.encoder import load_encoder
     from depthlaw.settings.options import validate
     from depthlaw.settings.resnet import SearchConfig
     from depthlaw.support.outputs import NEIGHBOURS_PAGE, check_replaceable, write_output

@@ -1,6 +1,6 @@
-"""Which images train, and which are held out."""
+"""Decides which images train, which are held out and which test."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from depthlaw.support.terminal import counted, some_of
 
 N_TRAIN = 20_000
 N_TEST = 10_000
+MOST_VALIDATION = 5000
 MOST_UNDIVIDED = 0.1
 """Data is refused if more than this share of it is in classes that are each one group."""
 LEAST_KEPT = 0.1
@@ -20,12 +21,12 @@ LEAST_KEPT = 0.1
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Indices into a dataset."""
+    """The indices of the dataset's images in each part."""
 
     train: np.ndarray
     held_out: np.ndarray
     test: np.ndarray
-    """The data's own test part. It is empty with the pooled split."""
+    """These images are never trained on and choose nothing. A sweep has some only if the data has a test part."""
 
     def __len__(self) -> int:
         return len(self.train) + len(self.held_out) + len(self.test)
@@ -87,7 +88,7 @@ def split_dataset(
 ) -> Split:
     """Takes `n_train` images from the start of the pool, and `n_test` from `held_out_from` or straight after them.
 
-    The held-out images start between two groups. A size that is left out is the original script's, scaled down only for
+    The held-out images start between two groups. A size that is left out is `N_TRAIN` or `N_TEST`, scaled down only for
     the sample and users' own data.
     """
     pool, given = pool_of(dataset, split), held_out_from or n_train
@@ -112,8 +113,28 @@ def split_dataset(
     return Split(pool.order[:n_train], pool.order[start : start + n_test], test)
 
 
+def split_with_test_set(dataset: Dataset, split: str, n_train: int | None = None) -> Split:
+    """Sets aside the data's own test part, or else a seeded sixth, and holds out up to a twelfth of the rest."""
+    if len(dataset) < 6:
+        raise DepthlawError(f"{dataset.name} has {len(dataset)} images, and a ResNet needs at least 6. Add images.")
+    if split == "official" and dataset.official_test is None:
+        aside = np.random.default_rng(0).permutation(len(dataset)) < len(dataset) // 6
+        dataset = replace(dataset, official_test=aside)
+    pool, test = pool_of(dataset, split), np.flatnonzero(dataset.is_test)
+    end = len(pool) if len(test) else pool.cut_before(len(pool) - len(pool) // 6)
+    validation = min(MOST_VALIDATION, end // 12)
+    n_train = n_train or pool.cut_before(end - validation) or end
+    if n_train > end:
+        raise DepthlawError(
+            f"n_train {n_train:,} does not fit: {dataset.name} has {end:,} images outside its test set. "
+            "Lower --n-train."
+        )
+    held_out = pool.order[pool.cut_from(n_train) : end][:validation]
+    return Split(pool.order[:n_train], held_out, test if len(test) else pool.order[end:])
+
+
 def split_notes(dataset: Dataset, split: str) -> list[str]:
-    """Sentences on what the split did to keep its scores fair, or on why they may not be."""
+    """Returns sentences on what the split did to keep its scores fair, or on why they may not be."""
     if split != "stratified":
         mixed = "trains on the test part, and " if split == "pooled" and dataset.official_test is not None else ""
         warning = f"The {split} split {mixed}lets near-copies lie on both sides, which can raise the scores."

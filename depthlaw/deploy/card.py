@@ -15,8 +15,7 @@ from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode
 from depthlaw.model.stack import Stack
 from depthlaw.model.weights import ModuleState, Weights
-from depthlaw.resnet.record import Preprocessing
-from depthlaw.settings.resnet import Architecture
+from depthlaw.settings.resnet import Architecture, Preprocessing
 from depthlaw.settings.sweep import Goal, RunKey, Settings
 from depthlaw.store.records import DamagedFileError, Record
 

@@ -11,13 +11,14 @@ from torch import Tensor, nn
 
 from depthlaw.deploy.card import Card, Model, SweptRun, TrainedResNet
 from depthlaw.deploy.examples import Example, Function, made_up_images, make_examples
+from depthlaw.engines.pytorch.inputs import Scaler, to_model_size
 from depthlaw.engines.pytorch.modules import logits_of, module_with, users_code
 from depthlaw.engines.pytorch.randomness import RandomStream
+from depthlaw.engines.pytorch.resnet import model_with
 from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode
 from depthlaw.model.weights import ModuleState
-from depthlaw.resnet.checkpoint import load_checkpoint, model_with
-from depthlaw.resnet.inputs import Scaler, to_model_size
+from depthlaw.resnet.checkpoint import load_checkpoint
 
 FINGERPRINTED_IMAGES = 2
 

@@ -1,12 +1,14 @@
-"""The order of the images, and the rates of each step."""
+"""Decides the order of the images, the size of each batch and the learning rate of each step."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 import numpy as np
 
 from depthlaw.settings.sweep import Recipe
 
-KERNELS, HEAD, OTHERS = range(3)
+GROUPS = 3
+KERNELS, HEAD, OTHERS = range(GROUPS)
 """The groups of weights that have rates of their own: kernels with their outside weights, the head's weights, and the
 gains and biases."""
 FULL_RATE_FEATURES = 392
@@ -14,14 +16,34 @@ FULL_RATE_FEATURES = 392
 
 
 def epoch_orders(seed: int, images: int) -> Iterator[np.ndarray]:
-    """The order of the training images in each epoch, with the original script's draws."""
+    """Yields the order of the training images in each epoch of a sweep's run."""
     rng = np.random.default_rng(seed + 991)
     while True:
         yield rng.permutation(images).astype(np.int32)
 
 
+def batch_sizes(images: int, batch: int, join_lone_image: bool = False) -> list[int]:
+    """Returns the size of each batch of an epoch. With `join_lone_image`, a last batch of one joins the one before."""
+    starts = range(0, images - 1 if join_lone_image else images, batch)
+    return np.diff([*starts, images]).tolist()
+
+
+def learning_rate(
+    peak: float, step: int, steps: int, shape: Literal["constant", "linear", "triangle"], warmup: float
+) -> float:
+    """Returns the learning rate of a step, counted from 0. It rises over the first `warmup` share of the `steps`.
+
+    A linear rate falls towards zero from the first step, and a triangle from the end of the warm-up.
+    """
+    if shape == "triangle":
+        progress = (step + 0.5) / steps
+        return peak * min(progress / warmup, (1 - progress) / (1 - warmup))
+    rate = peak * (1 - step / steps) if shape == "linear" else peak
+    return rate * min(1, (step + 1) / (warmup * steps)) if warmup else rate
+
+
 def epoch_rates(recipe: Recipe, images: int, features: int) -> Iterator[np.ndarray]:
-    """For each epoch, float64 [step, group, 3]: Adam's `lr / (1 - 0.9^t)`, `1 / (1 - 0.999^t)`, and `-lr * decay`.
+    """Yields each epoch's float64 [step, group, 3]: Adam's `lr / (1 - 0.9^t)`, `1 / (1 - 0.999^t)`, and `-lr * decay`.
 
     `features` is how many numbers the head reads. The powers are running products, since `pow` rounds differently from
     one C library to the next.
@@ -35,8 +57,7 @@ def epoch_rates(recipe: Recipe, images: int, features: int) -> Iterator[np.ndarr
         rows = []
         for step in range(epoch * steps, (epoch + 1) * steps):
             first, second = first * 0.9, second * 0.999
-            lr = recipe.lr * (1 - step / total) if recipe.schedule == "linear" else recipe.lr
-            rows.append((lr * min(1, (step + 1) / (recipe.warmup * total)) if recipe.warmup else lr, first, second))
+            rows.append((learning_rate(recipe.lr, step, total, recipe.schedule, recipe.warmup), first, second))
         lrs, firsts, seconds = np.array(rows).T[..., None]
         rates = lrs * shares
         yield np.stack(np.broadcast_arrays(rates / (1 - firsts), 1 / (1 - seconds), 0 - rates * decays), axis=2)

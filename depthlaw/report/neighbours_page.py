@@ -1,4 +1,4 @@
-"""A page that shows each query beside its neighbours."""
+"""Writes a page that shows each query beside its neighbours."""
 
 import base64
 import io
@@ -26,7 +26,7 @@ def _thumbnail(pixels: np.ndarray) -> str:
 
 
 def neighbours_page(index: Index, queries: Sequence[Path], results: list[list[Neighbour]]) -> str:
-    """A neighbour whose image has moved or changed since it was embedded keeps its name, and has no picture."""
+    """Returns the HTML. A neighbour whose image has moved or changed since it was embedded has no picture."""
     record, pictures = index.record, {}
     neighbours = {neighbour.row: neighbour.name for found in results for neighbour in found}
     if record.data_sha256:

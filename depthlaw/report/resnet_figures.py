@@ -1,4 +1,4 @@
-"""Training curves and the gradient's flow, as figures."""
+"""Draws a ResNet's training curves, and the gradient's norm at each depth."""
 
 from collections.abc import Sequence
 from functools import partial

@@ -1,1 +1,1 @@
-"""ResNets: training, evaluation, embedding and search. Only this package imports torch."""
+"""The work behind `depthlaw resnet`: training, evaluating, embedding and searching."""

@@ -5,19 +5,16 @@ from numpy.typing import ArrayLike
 
 
 def _shaped(name: str, values: ArrayLike, *shape: int | None) -> np.ndarray:
-    """`values` as floats of that shape, where None stands for any size but zero."""
+    """Returns `values` as floats of that shape, where None stands for any size but zero."""
     array = np.asarray(values, float)
-    if (
-        array.ndim != len(shape)
-        or not array.size
-        or any(n not in (None, m) for n, m in zip(shape, array.shape, strict=True))
-    ):
+    fits = array.ndim == len(shape) and all(n in (None, m) for n, m in zip(shape, array.shape, strict=True))
+    if not fits or not array.size:
         raise ValueError(f"{name} has shape {array.shape}; expected {shape}".replace("None", "any"))
     return array
 
 
 def conv3x3(x: ArrayLike, weights: ArrayLike) -> np.ndarray:
-    """`weights` is [out, in, 3, 3]. A border of zeros keeps the size, so that a shortcut can be added."""
+    """Convolves with weights of [out, in, 3, 3]. A border of zeros keeps the size, so that a shortcut can be added."""
     image = _shaped("x", x, None, None, None)
     kernel = _shaped("weights", weights, None, len(image), 3, 3)
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(image, ((0, 0), (1, 1), (1, 1))), (3, 3), axis=(1, 2))
@@ -25,7 +22,7 @@ def conv3x3(x: ArrayLike, weights: ArrayLike) -> np.ndarray:
 
 
 def conv1x1(x: ArrayLike, weights: ArrayLike) -> np.ndarray:
-    """`weights` is [out, in]: it mixes the channels at each position."""
+    """Mixes the channels at each position, with weights of [out, in]."""
     image = _shaped("x", x, None, None, None)
     return np.einsum("iyx,oi->oyx", image, _shaped("weights", weights, None, len(image)))
 
@@ -35,23 +32,23 @@ def relu(x: ArrayLike) -> np.ndarray:
 
 
 def add(a: ArrayLike, b: ArrayLike) -> np.ndarray:
-    """The shapes must be equal: nothing is broadcast or cut."""
+    """Adds two arrays of the same shape. Nothing is broadcast or cut."""
     return np.asarray(a, float) + _shaped("the shortcut", b, *np.shape(a))
 
 
 def residual_block(x: ArrayLike, w1: ArrayLike, w2: ArrayLike, projection: ArrayLike | None = None) -> np.ndarray:
-    """relu(conv(relu(conv(x))) + x). If the block changes the channels, `projection` brings x to the new count."""
+    """Computes relu(conv(relu(conv(x))) + x). If the block changes the channels, `projection` brings x to as many."""
     branch = conv3x3(relu(conv3x3(x, w1)), w2)
     return relu(add(branch, x if projection is None else conv1x1(x, projection)))
 
 
 def global_average_pool(x: ArrayLike) -> np.ndarray:
-    """Each channel's mean: the embedding."""
+    """Returns each channel's mean, which is the image's embedding."""
     return _shaped("x", x, None, None, None).mean(axis=(1, 2))
 
 
 def cosine(a: ArrayLike, b: ArrayLike) -> float:
-    """Zero if either has no length."""
+    """Returns the cosine of the angle between two vectors, or zero if either has no length."""
     first = _shaped("a", a, None)
     second = _shaped("b", b, len(first))
     lengths = np.linalg.norm(first) * np.linalg.norm(second)
@@ -59,7 +56,7 @@ def cosine(a: ArrayLike, b: ArrayLike) -> float:
 
 
 def chain_gradient(weight: float, depth: int, residual: bool) -> float:
-    """d(output)/d(input) through `depth` scalar layers `y = weight * x`, or with a shortcut `y = weight * x + x`."""
+    """Returns d(output)/d(input) through `depth` layers `y = weight * x`, each with `+ x` if it is residual."""
     if depth < 0:
         raise ValueError(f"depth must be at least 0; got {depth}")
     return float((weight + residual) ** depth)

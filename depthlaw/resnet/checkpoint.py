@@ -1,18 +1,16 @@
-"""A ResNet's folder. One safetensors file holds all that a resume needs, so it is never half old and half new."""
+"""Stores all that a ResNet needs to resume in one safetensors file, which is thus never half old and half new."""
 
 import hashlib
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from depthlaw.engines.pytorch.resnet import ResNet
 from depthlaw.errors import DepthlawError
 from depthlaw.resnet.record import ResNetRecord
-from depthlaw.settings.resnet import Architecture
 from depthlaw.store.records import DamagedFileError, parse_record
 from depthlaw.store.study import RESNET
 from depthlaw.support.files import write_atomically
@@ -21,8 +19,7 @@ CHECKPOINT = "checkpoint.safetensors"
 MOMENTUM = "momentum."
 
 
-@dataclass(frozen=True)
-class Checkpoint:
+class Checkpoint(NamedTuple):
     record: ResNetRecord
     weights: dict[str, Tensor]
     momentum: dict[str, Tensor]
@@ -36,12 +33,12 @@ class Checkpoint:
 
 
 def write_record(record: ResNetRecord, folder: Path) -> None:
-    """A copy of the checkpoint's record, for people and for `depthlaw report`."""
+    """Writes a copy of the checkpoint's record, for people and for `depthlaw report`."""
     write_atomically(folder / RESNET, record.model_dump_json(indent=2) + "\n")
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
-    """From a folder, or from the file in it."""
+    """Loads and checks the checkpoint at `path`, which is its file or the folder that holds it."""
     path = path / CHECKPOINT if path.is_dir() else path
     if not path.is_file():
         raise DepthlawError(f"there is no checkpoint at {path}. Give a folder that `depthlaw resnet train` wrote.")
@@ -58,13 +55,6 @@ def load_checkpoint(path: Path) -> Checkpoint:
         raise DamagedFileError(path, "its weights do not match their hash")
     momentum = {name.removeprefix(MOMENTUM): tensors.pop(name) for name in list(tensors) if name.startswith(MOMENTUM)}
     return Checkpoint(record, tensors, momentum)
-
-
-def model_with(architecture: Architecture, weights: dict[str, Tensor]) -> ResNet:
-    with torch.device("meta"):
-        model = ResNet(architecture)
-    model.load_state_dict(weights, assign=True)
-    return model.float().eval()
 
 
 def weights_sha256(tensors: dict[str, Tensor]) -> str:

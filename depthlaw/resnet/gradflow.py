@@ -1,4 +1,4 @@
-"""How large the gradient is at each depth of an untrained network, with and without shortcuts."""
+"""Measures how large the gradient is at each depth of an untrained network, with and without shortcuts."""
 
 from typing import NamedTuple
 
@@ -6,14 +6,15 @@ import torch
 from torch import Tensor, nn
 
 from depthlaw.data.dataset import Dataset
+from depthlaw.data.splits import split_with_test_set
+from depthlaw.engines.pytorch.inputs import Scaler, measure_preprocessing
 from depthlaw.engines.pytorch.resnet import ResNet, seeded_model
 from depthlaw.resnet.block import chain_gradient
-from depthlaw.resnet.inputs import Scaler, channels_first, measure_preprocessing, split_for_resnet
 from depthlaw.settings.resnet import Architecture, FlowConfig
 
 
 class Flow(NamedTuple):
-    """The gradient's norm where a block begins."""
+    """The gradient's norm at the input of one block, in each of the two networks and the two scalar chains."""
 
     layer: int
     plain: float
@@ -23,7 +24,7 @@ class Flow(NamedTuple):
 
 
 def block_gradients(model: ResNet, images: Tensor, labels: Tensor) -> list[float]:
-    """The norm of the loss's gradient at each block's input, in training mode."""
+    """Returns the norm of the loss's gradient at each block's input, in training mode."""
     inputs: list[Tensor] = []
     hooks = [block.register_forward_pre_hook(lambda _, given: inputs.append(given[0])) for block in model.blocks()]
     loss = nn.functional.cross_entropy(model.train()(images), labels)
@@ -33,23 +34,17 @@ def block_gradients(model: ResNet, images: Tensor, labels: Tensor) -> list[float
 
 
 def measure_flow(config: FlowConfig, dataset: Dataset) -> list[Flow]:
-    """Branches do not start at zero here, since that would leave the residual network only its shortcuts."""
-    train = split_for_resnet(dataset, "official").train
-    intake, batch = measure_preprocessing(dataset, train), train[: config.batch]
-    scaler, (height, width, channels) = Scaler(intake, torch.device("cpu")), intake.shape
-    images, labels = channels_first(scaler(scaler.upload(dataset.images[batch]))), torch.tensor(dataset.labels[batch])
+    """Returns a `Flow` for each block. No branch starts at zero, which would leave the ResNet only its shortcuts."""
+    train = split_with_test_set(dataset, "official").train
+    scaler, batch = Scaler(measure_preprocessing(dataset, train), torch.device("cpu")), train[: config.batch]
+    images, labels = scaler(scaler.upload(dataset.images[batch])), torch.tensor(dataset.labels[batch]).long()
+    _, channels, height, width = images.shape
     shape = {"classes": len(dataset.classes), "inputs": channels, "side": min(height, width), "zero_init": False}
-    models = [
-        seeded_model(Architecture.named(config.model, plain=plain, **shape), config.seed) for plain in (True, False)
-    ]
-    norms = [block_gradients(model, images, labels.long()) for model in models]
-    blocks = models[0].blocks()
-    return [
-        Flow(
-            2 + index * blocks[0].steps,
-            plain,
-            residual,
-            *(chain_gradient(config.weight, len(blocks) - index, shortcut) for shortcut in (False, True)),
-        )
-        for index, (plain, residual) in enumerate(zip(*norms, strict=True))
-    ]
+    plain = seeded_model(Architecture.named(config.model, plain=True, **shape), config.seed)
+    residual = seeded_model(Architecture.named(config.model, **shape), config.seed)
+    norms = zip(block_gradients(plain, images, labels), block_gradients(residual, images, labels), strict=True)
+    blocks, flows = plain.blocks(), []
+    for index, of_networks in enumerate(norms):
+        of_chains = (chain_gradient(config.weight, len(blocks) - index, shortcut) for shortcut in (False, True))
+        flows.append(Flow(2 + index * blocks[0].steps, *of_networks, *of_chains))
+    return flows

@@ -1,4 +1,4 @@
-"""Exact nearest neighbours by cosine, in bounded memory. Nothing here needs torch."""
+"""Finds the exact nearest neighbours by cosine, in bounded memory. Nothing here needs torch."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ CHUNK_SCORES = 1 << 24
 
 
 def top_k(index: np.ndarray, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """[query, rank] scores and rows of `index`, for vectors of unit length.
+    """Returns the scores and the rows of each query's `k` nearest vectors in `index`. All must have unit length.
 
     Equal scores rank by row, and a score that is NaN ranks last.
     """

@@ -1,31 +1,19 @@
-"""What is known about a trained ResNet besides its weights. Nothing here needs torch."""
+"""Records what is known about a trained ResNet besides its weights. Nothing here needs torch."""
 
 from pathlib import Path
 from typing import Any, Literal
 
 from depthlaw.data.pixel_scale import PixelScale
 from depthlaw.errors import DepthlawError
-from depthlaw.settings.resnet import Architecture, ResNetRecipe
+from depthlaw.settings.resnet import Architecture, Preprocessing, ResNetRecipe
 from depthlaw.store.records import DataInfo, Record, read_record
 from depthlaw.store.study import RESNET
-
-
-class Preprocessing(Record):
-    """How a picture becomes a model's input."""
-
-    shape: tuple[int, int, int]
-    """Height, width and channels."""
-    mean: tuple[float, ...]
-    sd: tuple[float, ...]
-    crop: float = 1.0
-    """The share of the shorter side that the centre crop keeps."""
-    resampling: Literal["bicubic", "bilinear"] = "bicubic"
 
 
 class Epoch(Record):
     loss: float
     train_acc: float
-    """On the augmented images, as they were trained on."""
+    """The accuracy on the augmented images, counted while they were trained on."""
     val_acc: float | None
     seconds: float
 
@@ -44,27 +32,32 @@ class ResNetRecord(Record):
     versions: dict[str, str]
     history: tuple[Epoch, ...] = ()
     test_acc: float | None = None
-    """Measured once, after the last epoch."""
+    """The test accuracy is measured once, after the last epoch."""
     value_range: tuple[float, float] = (0, 255)
     """The values that black and white had in the data's files."""
     pixels: PixelScale | None = None
     """How much of that range the pixels used, which an exported model remembers."""
     pretrained: str | None = None
-    """The model on the Hugging Face Hub that it started from. Its images are then resized to fit `intake`."""
+    """The model on the Hugging Face Hub that it started from. Its images are then resized to fit."""
+
+    @property
+    def epochs_left(self) -> int:
+        return self.recipe.epochs - len(self.history)
 
     def photo_side(self) -> int | None:
+        """Returns the side that photos are read at for a pretrained model, and None for any other."""
         return self.intake.shape[0] if self.pretrained else None
 
     def settings(self) -> dict[str, Any]:
-        """What must be equal for one command to resume another's training."""
-        own = {
+        """Returns the settings that must be equal for one command to resume another's training."""
+        others = {
             "data": self.data_sha256,
             "split": self.split if self.split != "official" else None,
             "n_train": self.n_train,
             "precision": self.precision,
             "pretrained": self.pretrained,
         }
-        return own | {"size": self.photo_side()} | dict(self.architecture) | dict(self.recipe)
+        return others | {"size": self.photo_side()} | dict(self.architecture) | dict(self.recipe)
 
     def summary(self) -> str:
         data = "the bundled sample" if self.data.is_sample else self.data.name
@@ -74,6 +67,7 @@ class ResNetRecord(Record):
 
 
 def one_line(folder: Path) -> str:
+    """Returns a line on the ResNet in a folder for a report, or else the reason that it cannot be read."""
     try:
         return read_record(ResNetRecord, folder / RESNET).summary()
     except DepthlawError as error:

@@ -1,34 +1,29 @@
 """Builds an index of embeddings, stores it, and searches it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import safetensors.numpy
-import torch
 from pydantic import ConfigDict
 from safetensors import SafetensorError, safe_open
 
 from depthlaw.data.dataset import Dataset
 from depthlaw.data.formats.listing import File, list_folder
-from depthlaw.data.formats.photos import fit_pixels, is_photo, read_photo
+from depthlaw.data.formats.photos import is_photo, read_photo
 from depthlaw.data.sources import is_builtin, load_dataset
-from depthlaw.engines.pytorch.precision import true_fp32
 from depthlaw.errors import DepthlawError
-from depthlaw.resnet.devices import batch_for, choose_device
-from depthlaw.resnet.fold import Embedder
-from depthlaw.resnet.inputs import Scaler, channels_first
+from depthlaw.resnet.encoder import Encoder, embed
 from depthlaw.resnet.neighbours import top_k
-from depthlaw.resnet.pretrained import Encoder
 from depthlaw.settings.reading import AS_FOUND, Reading
 from depthlaw.store.records import DamagedFileError, Record, parse_record
-from depthlaw.support.files import write_atomically
+from depthlaw.support.outputs import Kind, write_output
 from depthlaw.support.terminal import printable
 
 MARK = "depthlaw-index"
+INDEX_FILE = Kind("search index", rb'(?s)\A.{8}\{"__metadata__":\{"' + MARK.encode() + b'"')
 
 
 class IndexRecord(Record, Reading):
@@ -38,22 +33,22 @@ class IndexRecord(Record, Reading):
     model: str
     fingerprint: str
     source: str
-    """A built-in dataset's name, or an absolute path."""
+    """The images came from the built-in dataset of this name, or from this absolute path."""
     data_sha256: str | None
-    """None for a folder of images."""
+    """The dataset's hash, which a folder of images does not have."""
 
 
 @dataclass(frozen=True, eq=False)
 class Index:
     record: IndexRecord
     names: list[str]
-    """Paths within the folder, or each image's number and class."""
+    """Each image is named by its path within the folder, or by its number and class in the dataset."""
     embeddings: np.ndarray
 
     def save(self, path: Path) -> None:
         names = np.frombuffer("\0".join(self.names).encode(errors="surrogateescape"), np.uint8)
         tensors = {"embeddings": self.embeddings, "names": names}
-        write_atomically(path, safetensors.numpy.save(tensors, {MARK: self.record.model_dump_json()}))
+        write_output(path, INDEX_FILE, safetensors.numpy.save(tensors, {MARK: self.record.model_dump_json()}))
 
 
 class Neighbour(NamedTuple):
@@ -64,52 +59,26 @@ class Neighbour(NamedTuple):
 
 def load_index(path: Path) -> Index:
     not_one = DepthlawError(f"{path} is not a whole index. Give a file that `depthlaw resnet embed` wrote.")
-    if not path.is_file():
-        raise not_one
     try:
         with safe_open(path, "np") as file:
             record = parse_record(IndexRecord, (file.metadata() or {})[MARK], path)
             names = file.get_tensor("names").tobytes().decode(errors="surrogateescape").split("\0")
             index = Index(record, names, file.get_tensor("embeddings"))
-    except (SafetensorError, KeyError) as error:
+    except (SafetensorError, KeyError, OSError) as error:
         raise not_one from error
     if len(names) != len(index.embeddings):
         raise DamagedFileError(path, "its names do not match its embeddings")
     return index
 
 
-def check_replaceable(path: Path) -> None:
-    """Only an index may be overwritten by another."""
-    if path.exists():
-        try:
-            load_index(path)
-        except DepthlawError:
-            raise DepthlawError(f"{path} exists and is not an index. Choose another --out.") from None
-
-
-@torch.inference_mode()
-@true_fp32()
-def embed(encoder: Encoder, pictures: Iterable[np.ndarray], device: str | torch.device = "auto") -> np.ndarray:
-    """Pictures are [row, column, channel] pixels of any size. The encoder's own model is left as it is."""
-    intake, target = encoder.intake, choose_device(device)
-    embedder, scaler = Embedder(encoder.model, target), Scaler(intake, target)
-    fitted = (fit_pixels(picture, intake.shape, intake.crop, intake.resampling) for picture in pictures)
-    parts = [torch.empty(0, encoder.model.fc.in_features)]
-    while batch := list(islice(fitted, batch_for(target, *intake.shape[:2]))):
-        if len({picture.dtype for picture in batch}) > 1:
-            batch = [picture * np.uint16(257) if picture.dtype == np.uint8 else picture for picture in batch]
-        parts.append(embedder(channels_first(scaler(scaler.upload(np.stack(batch))))).cpu())
-    return torch.cat(parts).numpy()
-
-
 def build_index(
     encoder: Encoder,
     data: str,
     reading: Reading = AS_FOUND,
-    device: str | torch.device = "auto",
+    device: str = "auto",
     progress: Callable[[float], None] = lambda share: None,
 ) -> tuple[Index, list[str]]:
-    """Of a dataset, or of every image under a folder. Also gives sentences on what it left out."""
+    """Indexes a dataset, or every image under a folder. Also returns sentences on what was left out."""
     folder = Path(data).expanduser()
     files = list(filter(is_photo, list_folder(folder))) if folder.is_dir() and not is_builtin(data) else []
     dataset = None if files else load_dataset(data, reading)
@@ -141,16 +110,14 @@ def build_index(
         data_sha256=dataset.sha256 if dataset else None,
         **reading.changed(),
     )
-    return Index(record, names, embeddings), [
-        *(dataset.notes if dataset else ()),
-        *(f"Left out: {each}" for each in unreadable),
-    ]
+    notes = [*(dataset.notes if dataset else ()), *(f"Left out: {each}" for each in unreadable)]
+    return Index(record, names, embeddings), notes
 
 
 def search(
-    index: Index, encoder: Encoder, queries: Sequence[Path], k: int, device: str | torch.device = "auto"
+    index: Index, encoder: Encoder, queries: Sequence[Path], k: int, device: str = "auto"
 ) -> list[list[Neighbour]]:
-    """Each query image's nearest neighbours, best first."""
+    """Returns each query image's nearest neighbours, best first."""
     if encoder.fingerprint() != index.record.fingerprint:
         raise DepthlawError(
             f"the index was made with other weights ({index.record.model}, as it was then) than {encoder.source} has. "

@@ -1,9 +1,8 @@
-"""Trains a ResNet, with a checkpoint each epoch."""
+"""Trains a ResNet as `depthlaw resnet train` does, and stores a checkpoint after each epoch."""
 
 import math
 import time
 from collections.abc import Generator
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +12,18 @@ import torch
 from depthlaw import __version__
 from depthlaw.data.pixel_scale import PixelScale
 from depthlaw.data.sources import load_dataset
-from depthlaw.engines.pytorch.resnet import count_parameters, seeded_model
+from depthlaw.data.splits import split_with_test_set
+from depthlaw.engines.pytorch.augment import draw_epoch
+from depthlaw.engines.pytorch.devices import COMPILE_FROM_STEPS, choose_device, device_name, usual_precision
+from depthlaw.engines.pytorch.hub import from_hub
+from depthlaw.engines.pytorch.inputs import Scaler, measure_preprocessing
+from depthlaw.engines.pytorch.resnet import count_parameters, folded, seeded_model
+from depthlaw.engines.pytorch.trainer import Method, ModuleTrainer, classify
 from depthlaw.errors import DepthlawError
 from depthlaw.model.limits import MAX_VALUES
-from depthlaw.resnet.augment import augment, draw
+from depthlaw.model.schedule import GROUPS, batch_sizes, learning_rate
 from depthlaw.resnet.checkpoint import CHECKPOINT, Checkpoint, load_checkpoint, write_record
-from depthlaw.resnet.devices import COMPILE_FROM_STEPS, choose_device, device_name, usual_precision
-from depthlaw.resnet.evaluate import classify
-from depthlaw.resnet.inputs import Scaler, measure_preprocessing, split_for_resnet
-from depthlaw.resnet.pretrained import from_hub
 from depthlaw.resnet.record import Epoch, ResNetRecord
-from depthlaw.resnet.stepper import Stepper, rate_at
 from depthlaw.settings.options import CONFIGS, stored_config, valid_part
 from depthlaw.settings.reading import Reading
 from depthlaw.settings.resnet import ResNetConfig, load_resnet_config
@@ -31,38 +31,32 @@ from depthlaw.store.folders import check_same_settings, default_folder, exclusiv
 from depthlaw.store.records import DataInfo
 from depthlaw.store.study import MANIFEST, RESNET
 
-MIRRORED = ("fashion-mnist", "sample", "cifar10", "cifar100")
+SETS_TO_FLIP = ("fashion-mnist", "sample", "cifar10", "cifar100")
 NOT_IN_NAMES = {"data", "split", *Reading.model_fields, "device", "precision", "compile", "out"}
-
-
-def batch_edges(images: int, batch: int) -> list[int]:
-    """A last batch of one image joins the one before, since BatchNorm cannot train on it."""
-    return [*range(0, images - 1, batch), images]
+WARMUP = 0.2
 
 
 class Job:
-    """A checked request. Making one reads the data and any checkpoint, and writes nothing."""
+    """One request to train. Making it checks the settings, reads the data and any checkpoint, and writes nothing."""
 
     def __init__(self, config: str | Path | None = None, **flags: Any) -> None:
         self.config = request = load_resnet_config(config, **flags)
         self.device = choose_device(request.device)
         self.start = from_hub(request.pretrained) if request.pretrained else None
-        side = request.size or self.start.intake.shape[0] if self.start else None
+        side = request.size or self.start.preprocessing.shape[0] if self.start else None
         self.dataset = dataset = load_dataset(request.data, request.reading(), side)
         begun = load_checkpoint(request.out).record if request.out and (request.out / CHECKPOINT).exists() else None
         split = request.split or (begun.split if begun else "official" if dataset.builtin else "stratified")
         if request.group_column and split != "stratified":
             raise DepthlawError(f"the {split} split would ignore group_column. Give --split stratified.")
-        self.parts = split_for_resnet(dataset, split, request.n_train)
+        self.parts = split_with_test_set(dataset, split, request.n_train)
         _, height, width, channels = dataset.images.shape
         if self.start:
-            inputs = self.start.intake.shape[2]
+            inputs = self.start.preprocessing.shape[2]
             if channels > inputs:
-                raise DepthlawError(
-                    f"{request.pretrained} takes grey images, and these are colour. Give another model."
-                )
+                raise DepthlawError(f"{request.pretrained} takes grey images, and these are colour. Use another model.")
             architecture = self.start.model.architecture.model_copy(update={"classes": len(dataset.classes)})
-            preprocessing = self.start.intake.model_copy(update={"shape": (side, side, inputs), "crop": 1.0})
+            preprocessing = self.start.preprocessing.model_copy(update={"shape": (side, side, inputs), "crop": 1.0})
         else:
             architecture = request.architecture(len(dataset.classes), channels, min(height, width))
             preprocessing = measure_preprocessing(dataset, self.parts.train)
@@ -72,6 +66,7 @@ class Job:
                 f"the model has {self.parameters:,} parameters; the limit is {MAX_VALUES:,}. "
                 "Lower --base-width or --layers."
             )
+        threads = f", {torch.get_num_threads()} threads" if self.device.type == "cpu" else ""
         self.record = ResNetRecord(
             format=3 if split == "stratified" else 2 if self.start else 1,
             split=split,
@@ -79,13 +74,13 @@ class Job:
             value_range=dataset.value_range,
             pixels=PixelScale.measure(dataset),
             architecture=architecture,
-            recipe=request.recipe(flip=dataset.builtin and dataset.name in MIRRORED),
+            recipe=request.recipe(flip=dataset.builtin and dataset.name in SETS_TO_FLIP),
             data=DataInfo.of(dataset),
             data_sha256=dataset.identity(split),
             n_train=len(self.parts.train),
             intake=preprocessing,
             precision=usual_precision(self.device) if request.precision == "auto" else request.precision,
-            hardware=device_name(self.device),
+            hardware=device_name(self.device) + threads,
             versions={"depthlaw": __version__, "torch": str(torch.__version__)},
         )
         self.folder = request.out or self._default_folder(config)
@@ -99,7 +94,7 @@ class Job:
         return default_folder(name, changed, self.record.settings(), self._stored_settings)
 
     def _stored_settings(self, folder: Path) -> dict[str, Any] | None:
-        """With precision `auto`, a checkpoint of either precision fits, and goes on in its own."""
+        """Returns the settings of the folder's checkpoint, if any. With precision `auto`, either precision fits."""
         if (folder / CHECKPOINT).exists():
             either = {"precision": self.record.precision} if self.config.precision == "auto" else {}
             return load_checkpoint(folder).record.settings() | either
@@ -120,67 +115,57 @@ class Job:
         with exclusive(self.folder):
             checkpoint = self._resume()
             recipe, first = self.record.recipe, len(self.record.history)
-            if checkpoint and first == recipe.epochs:
+            if not self.record.epochs_left:
                 write_record(self.record, self.folder)
                 return
-            edges = batch_edges(self.record.n_train, recipe.batch)
-            steps = len(edges) - 1
-            stepper = self._stepper(checkpoint, steps * recipe.epochs)
+            sizes = batch_sizes(self.record.n_train, recipe.batch, join_lone_image=True)
+            done, steps = first * len(sizes), recipe.epochs * len(sizes)
             scaler = Scaler(self.record.intake, self.device)
-            images = scaler.upload(self.dataset.images[self.parts.train])
-            labels = torch.tensor(self.dataset.labels[self.parts.train], dtype=torch.long, device=self.device)
-
+            trainer = self._trainer(checkpoint, scaler, steps)
             for epoch in range(first, recipe.epochs):
-                started = time.perf_counter()
-                # Each epoch has a generator of its own, so a resume needs no random state.
-                seed = int(np.random.SeedSequence([recipe.seed, epoch]).generate_state(1)[0])
-                generator = torch.Generator().manual_seed(seed)
-                order = torch.randperm(len(labels), generator=generator).to(self.device)
-                chance = draw(len(labels), generator).to(self.device)
-                totals = torch.zeros(2, device=self.device)
-                for step, (start, end) in enumerate(pairwise(edges), epoch * steps):
-                    batch = augment(scaler(images[order[start:end]]), chance[start:end], recipe)
-                    rate = rate_at(step, steps * recipe.epochs, recipe.lr)
-                    totals += stepper(scaler.for_model(batch), labels[order[start:end]], rate)
-                    share = (step + 1 - first * steps) / ((recipe.epochs - first) * steps)
-                    yield None, share
-                yield self._store_epoch(stepper, scaler, (totals / len(labels)).tolist(), started), share
+                started, its_steps = time.perf_counter(), range(epoch * len(sizes), (epoch + 1) * len(sizes))
+                order, draws = draw_epoch(recipe.seed, epoch, self.record.n_train)
+                rates = [[learning_rate(recipe.lr, step, steps, "triangle", WARMUP)] * GROUPS for step in its_steps]
+                for step, _ in zip(its_steps, trainer.epoch(order, sizes, rates, draws), strict=True):
+                    yield None, (share := (step + 1 - done) / (steps - done))
+                yield self._store_epoch(trainer, scaler, started), share
 
-    def _stepper(self, checkpoint: Checkpoint | None, steps: int) -> Stepper:
+    def _trainer(self, checkpoint: Checkpoint | None, scaler: Scaler, steps: int) -> ModuleTrainer:
         record, compiled = self.record, self.config.compile
         if compiled is None:
             compiled = self.device.type == "cuda" and steps >= COMPILE_FROM_STEPS
+        shared = record.recipe.model_dump(include={"weight_decay", "label_smoothing", "shift", "flip", "erase"})
+        method = Method("sgd", **shared, bf16=record.precision == "bf16", compiled=compiled)
         model = seeded_model(record.architecture, record.recipe.seed)
         if self.start:  # all but the head, which starts at zero so that the first steps spoil no features
-            body = {name: each for name, each in self.start.model.state_dict().items() if not name.startswith("fc.")}
-            model.load_state_dict(body | {f"fc.{name}": 0 * each for name, each in model.fc.state_dict().items()})
-        stepper = Stepper(model, record.recipe, self.device, record.precision == "bf16", compiled)
+            head = {f"fc.{name}": 0 * each for name, each in model.fc.state_dict().items()}
+            model.load_state_dict(self.start.model.state_dict() | head)
+        model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        images, labels = self.dataset.images[self.parts.train], self.dataset.labels[self.parts.train]
+        trainer = ModuleTrainer(model, method, scaler.upload(images), labels, scaler)
         if checkpoint:
-            model.load_state_dict(checkpoint.weights)
-            for name, tensor in stepper.momentum.items():
-                tensor.copy_(checkpoint.momentum[name])
-        return stepper
+            trainer.resume(checkpoint.weights, checkpoint.momentum)
+        return trainer
 
-    def _store_epoch(self, stepper: Stepper, scaler: Scaler, means: list[float], started: float) -> Epoch:
+    def _store_epoch(self, trainer: ModuleTrainer, scaler: Scaler, started: float) -> Epoch:
         def accuracy(part: np.ndarray) -> float:
-            return float(
-                np.mean(classify(stepper.model, scaler, self.dataset.images[part]) == self.dataset.labels[part])
-            )
+            guesses = classify(folded(trainer.module, self.device), scaler.batches(self.dataset.images[part]))
+            return float(np.mean(guesses == self.dataset.labels[part]))
 
-        (loss, train_acc), number = means, len(self.record.history) + 1
-        weights = stepper.model.state_dict()
+        loss, train_acc = (trainer.totals / self.record.n_train).tolist()
+        weights, number = trainer.module.state_dict(), len(self.record.history) + 1
         if not (math.isfinite(loss) and all(tensor.isfinite().all() for tensor in weights.values())):
             raise DepthlawError(f"training diverged in epoch {number}: the loss is not finite. Lower --lr.")
         val_acc = accuracy(self.parts.held_out) if len(self.parts.held_out) else None
         test_acc = accuracy(self.parts.test) if number == self.record.recipe.epochs else None
         epoch = Epoch(loss=loss, train_acc=train_acc, val_acc=val_acc, seconds=round(time.perf_counter() - started, 2))
         self.record = self.record.model_copy(update={"history": (*self.record.history, epoch), "test_acc": test_acc})
-        Checkpoint(self.record, weights, stepper.momentum).save(self.folder)
+        Checkpoint(self.record, weights, trainer.momentum()).save(self.folder)
         return epoch
 
 
 def train(config: str | Path | None = None, **flags: Any) -> ResNetRecord:
-    """What `depthlaw resnet train` does, without the display."""
+    """Does what `depthlaw resnet train` does, and shows nothing."""
     job = Job(config, **flags)
     for _ in job.train():
         pass

@@ -1,4 +1,4 @@
-"""ResNet architectures and training settings. Nothing here needs torch."""
+"""Declares the architectures of ResNets and the settings that train them. Nothing here needs torch."""
 
 import re
 from pathlib import Path
@@ -25,7 +25,7 @@ MODELS: dict[str, tuple[BlockKind, tuple[int, ...], int]] = {
 }
 LARGEST_SMALL_IMAGE = 64
 FINE_TUNING = {"lr": 0.05, "batch": 32}
-"""The defaults that differ for a pretrained model."""
+"""These defaults replace the usual ones when a pretrained model is fine-tuned."""
 
 
 def _model_name(value: Any) -> str:
@@ -41,7 +41,9 @@ def _stages(value: Any) -> Any:
 
 
 ModelName = Annotated[
-    str, BeforeValidator(_model_name), Setting("N", "18, 34, 50, 101 or 152, or for small images 20, 32, 56 or 110.")
+    str,
+    BeforeValidator(_model_name),
+    Setting("N", "The ResNet's depth: 18, 34, 50, 101 or 152, or for small images 20, 32, 56 or 110."),
 ]
 Stages = Annotated[
     tuple[Annotated[int, Field(ge=1, le=200), WHOLE], ...], Field(min_length=1, max_length=6), BeforeValidator(_stages)
@@ -53,18 +55,18 @@ Pixels = Annotated[int, Field(ge=0, le=256), WHOLE]
 class Architecture(Options):
     block: BlockKind
     layers: Stages
-    """Blocks in each stage. A stage after the first halves the side and doubles the width."""
+    """The number of blocks in each stage. A stage after the first halves the side and doubles the width."""
     base_width: Width
     classes: Count = 1000
     inputs: Count = 3
     side: Count = 224
-    """Of the images. Small ones get a 3x3 stem; a 7x7 stem and max-pool would leave little of them."""
+    """The images' shorter side. Small images get a 3x3 stem, since a 7x7 stem and max-pool would leave little."""
     plain: bool = False
     zero_init: bool = True
 
     @classmethod
     def named(cls, name: str | int, **changes: Any) -> "Architecture":
-        """Such as `Architecture.named(50, classes=10)`. A change that is None is ignored."""
+        """Returns a standard ResNet with changes, as in `named(50, classes=10)`. A change that is None is ignored."""
         shape = dict(zip(("block", "layers", "base_width"), MODELS[_model_name(name)], strict=True))
         return validate(cls, shape, changes, None)
 
@@ -75,24 +77,46 @@ class Architecture(Options):
         return f"{'plain' if self.plain else 'ResNet'}-{depth}" + ("" if usual else f" of width {self.base_width}")
 
 
+class Preprocessing(Options):
+    """How a picture becomes a model's input."""
+
+    shape: tuple[int, int, int]
+    """The model takes inputs of this height, width and number of channels."""
+    mean: tuple[float, ...]
+    sd: tuple[float, ...]
+    crop: float = 1.0
+    """The share of the shorter side that the centre crop keeps."""
+    resampling: Literal["bicubic", "bilinear"] = "bicubic"
+
+
 class ResNetRecipe(Options):
     """How a ResNet is trained: SGD with Nesterov momentum, at a rate that rises and then falls to zero."""
 
-    epochs: Annotated[Count, Field(le=100_000), Setting("N", "Passes over the training images.")] = 10
+    epochs: Annotated[Count, Field(le=100_000), Setting("N", "How many times to pass over the training images.")] = 10
     batch: Annotated[
-        int, Field(ge=2, le=10**9), WHOLE, Setting("N", "A last batch of one image joins the one before.")
+        int,
+        Field(ge=2, le=10**9),
+        WHOLE,
+        Setting("N", "The images in each step. A last batch of one image joins the one before."),
     ] = 64
-    lr: Annotated[Rate, Setting("RATE", "The peak rate. It rises for a fifth of the steps, then falls to zero.")] = 0.15
-    weight_decay: Annotated[Share, Setting("X", "On the weights, not on gains and biases.")] = 5e-4
+    lr: Annotated[
+        Rate, Setting("RATE", "The peak learning rate. The rate rises for a fifth of the steps, then falls to zero.")
+    ] = 0.15
+    weight_decay: Annotated[Share, Setting("X", "How strongly the weights decay. Gains and biases do not.")] = 5e-4
     label_smoothing: Annotated[Share, Setting("X", "The share of each label that is spread over all classes.")] = 0.1
-    shift: Annotated[Pixels, Setting("N", "Shift images by up to this many pixels.")] = 1
-    erase: Annotated[Pixels, Setting("N", "Erase a square of this side from each image.")] = 0
-    flip: Annotated[bool | None, Setting(BOOLEAN, "Mirror images.", "for Fashion-MNIST and CIFAR")] = None
-    seed: Annotated[Seed, Setting("N", "Sets the initial weights, the order and the augmentation.")] = 0
+    shift: Annotated[Pixels, Setting("N", "Shift each training image at random by up to this many pixels.")] = 1
+    erase: Annotated[Pixels, Setting("N", "Erase a square with this side from each training image.")] = 0
+    flip: Annotated[
+        bool | None,
+        Setting(BOOLEAN, "Mirror half of the training images, left to right.", "for Fashion-MNIST and CIFAR"),
+    ] = None
+    seed: Annotated[
+        Seed, Setting("N", "The seed of the initial weights, the order of the images and the augmentation.")
+    ] = 0
 
 
 class ResNetConfig(DataChoice, ResNetRecipe):
-    """One `depthlaw resnet train`. Each field is both a YAML key and a flag."""
+    """The settings of `depthlaw resnet train`. Each field is both a YAML key and a flag."""
 
     model: ModelName = "20"
     pretrained: Annotated[
@@ -100,13 +124,17 @@ class ResNetConfig(DataChoice, ResNetRecipe):
     ] = None
     size: Annotated[
         Annotated[int, Field(ge=32, le=1024), WHOLE] | None,
-        Setting("N", "The side that a pretrained model sees.", "its own"),
+        Setting("N", "Resize images to this side for a pretrained model.", "its own"),
     ] = None
-    block: Annotated[BlockKind | None, Setting("basic|bottleneck", "The kind of block.", "the model's")] = None
-    layers: Annotated[Stages | None, Setting("N...", "Blocks in each stage.", "the model's")] = None
-    base_width: Annotated[Width | None, Setting("N", "The first stage's channels.", "the model's")] = None
-    plain: Annotated[bool, Setting(BOOLEAN, "No shortcuts.")] = False
-    zero_init: Annotated[bool, Setting(BOOLEAN, "Each block starts as its shortcut. Not with plain.")] = True
+    block: Annotated[BlockKind | None, Setting("basic|bottleneck", "The kind of residual block.", "the model's")] = None
+    layers: Annotated[Stages | None, Setting("N...", "The number of blocks in each stage.", "the model's")] = None
+    base_width: Annotated[Width | None, Setting("N", "The number of channels in the first stage.", "the model's")] = (
+        None
+    )
+    plain: Annotated[bool, Setting(BOOLEAN, "Leave out the shortcuts.")] = False
+    zero_init: Annotated[
+        bool, Setting(BOOLEAN, "Start each block as its shortcut alone. A plain network ignores this.")
+    ] = True
     split: Annotated[
         Literal["stratified", "official"] | None,
         Setting(
@@ -117,16 +145,21 @@ class ResNetConfig(DataChoice, ResNetRecipe):
     ] = None
     n_train: Annotated[
         Annotated[int, Field(ge=2), WHOLE] | None,
-        Setting("N", "Training images.", "all but those that validate and test"),
+        Setting("N", "The number of images to train on.", "all but those that validate and test"),
     ] = None
-    device: Annotated[str, Setting("auto|cpu|cuda", "With auto, cuda if PyTorch sees a GPU.")] = "auto"
+    device: Annotated[str, Setting("auto|cpu|cuda", "Where to train. Auto chooses cuda if PyTorch sees a GPU.")] = (
+        "auto"
+    )
     precision: Annotated[
         Literal["auto", "fp32", "bf16"],
         Setting(
-            "auto|fp32|bf16", "With auto, bf16 on a GPU from Ampere on, and otherwise fp32. A resume keeps its own."
+            "auto|fp32|bf16",
+            "Auto chooses bf16 on an Ampere or later GPU, and otherwise fp32. A resumed run keeps its precision.",
         ),
     ] = "auto"
-    compile: Annotated[bool | None, Setting(BOOLEAN, "Use torch.compile.", "for 50,000 steps or more on a GPU")] = None
+    compile: Annotated[
+        bool | None, Setting(BOOLEAN, "Compile the model with torch.compile.", "for 50,000 steps or more on a GPU")
+    ] = None
     out: Out = None
 
     @model_validator(mode="after")
@@ -141,7 +174,7 @@ class ResNetConfig(DataChoice, ResNetRecipe):
         return self
 
     def recipe(self, flip: bool) -> ResNetRecipe:
-        """`flip` is what suits the data, for when that is not set."""
+        """Returns the recipe with its defaults filled in. `flip` says whether to mirror if the user did not."""
         given = self.model_dump(include=self.model_fields_set & ResNetRecipe.model_fields.keys(), exclude_none=True)
         return ResNetRecipe.model_validate({"flip": flip} | (FINE_TUNING if self.pretrained else {}) | given)
 
@@ -156,9 +189,11 @@ class SearchConfig(Options):
 
 class FlowConfig(Options):
     model: ModelName = "56"
-    batch: Annotated[int, Field(ge=2, le=1024), WHOLE, Setting("N", "Images to measure on.")] = 64
-    seed: Annotated[Seed, Setting("N", "Sets the weights.")] = 0
-    weight: Annotated[float, Field(gt=0, le=2), REAL, Setting("X", "Each layer's weight in the scalar chain.")] = 0.1
+    batch: Annotated[int, Field(ge=2, le=1024), WHOLE, Setting("N", "The number of images to measure on.")] = 64
+    seed: Annotated[Seed, Setting("N", "The seed of the weights.")] = 0
+    weight: Annotated[
+        float, Field(gt=0, le=2), REAL, Setting("X", "The weight of each layer in the chain of scalar layers.")
+    ] = 0.1
 
 
 def load_resnet_config(config: str | Path | None = None, **flags: Any) -> ResNetConfig:

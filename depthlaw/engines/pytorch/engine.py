@@ -1,26 +1,19 @@
-"""Trains any `torch.nn.Module` with the sweep's recipe, on a CPU or a GPU."""
+"""The `torch` engine, which trains any `torch.nn.Module` with a sweep's recipe, on a CPU or a GPU."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import torch
-from torch import nn
 
 from depthlaw.data.grids import GridData
 from depthlaw.engines.base import Progress
+from depthlaw.engines.pytorch.devices import choose_device, device_name, one_thread
 from depthlaw.engines.pytorch.measure import find_draws
-from depthlaw.engines.pytorch.modules import (
-    logits_of,
-    module_to_train,
-    parameter_groups,
-    users_code,
-    weights_of,
-    where,
-)
-from depthlaw.engines.pytorch.precision import true_fp32
+from depthlaw.engines.pytorch.modules import module_to_train, users_code, weights_of, where
 from depthlaw.engines.pytorch.randomness import RandomStream
-from depthlaw.model.schedule import OTHERS
+from depthlaw.engines.pytorch.trainer import Guard, Method, ModuleTrainer, Phase, classify
+from depthlaw.model.schedule import batch_sizes
 from depthlaw.model.stack import Stack
 from depthlaw.model.weights import ModuleState, Weights
 from depthlaw.settings.sweep import Recipe
@@ -35,11 +28,11 @@ class TorchEngine:
         {"batch", "outside", "head", "residual", "head_lr", "weight_decay", "model", "kernel", "dilation"}
     )
 
-    def __init__(self, device: str | None = None) -> None:
-        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    def __init__(self, device: str = "auto") -> None:
+        self.device, self.users_threads = choose_device(device), torch.get_num_threads()
 
     def hardware(self) -> str:
-        return machine.processor() if self.device.type == "cpu" else torch.cuda.get_device_name(self.device)
+        return device_name(self.device)
 
     def versions(self) -> dict[str, str]:
         return {"torch": str(torch.__version__)}
@@ -54,85 +47,71 @@ class TorchEngine:
         return machine.free_bytes() if self.device.type == "cpu" else torch.cuda.mem_get_info(self.device)[0]
 
     def bytes_needed(self, stack: Stack, recipe: Recipe, runs: int, images: int) -> int:
-        """A guess, for a module whose layers are about as large as the stack's."""
+        """Guesses the memory, taking the module's layers to be about as large as the stack's."""
         activations = 6 * stack.depth * stack.hidden * min(recipe.batch, images)
         return 4 * (activations + 6 * runs * stack.values + images * stack.inputs * stack.grid**2)
 
     def trainer(
         self, stack: Stack, recipe: Recipe, data: GridData, initial: Sequence[Weights | ModuleState], progress: Progress
     ) -> "TorchTrainer":
-        return TorchTrainer(self.device, stack, recipe, data, initial, progress)
+        (state,) = initial  # since `most_runs` is 1
+        return TorchTrainer(self, stack, recipe, data, state, progress)
 
 
 class TorchTrainer:
+    """Gives a `ModuleTrainer` the methods of every engine's `Trainer`. On a CPU the run keeps to one core."""
+
     def __init__(
         self,
-        device: torch.device,
+        engine: TorchEngine,
         stack: Stack,
         recipe: Recipe,
         data: GridData,
-        initial: Sequence[Weights | ModuleState],
+        initial: Weights | ModuleState,
         progress: Progress,
     ) -> None:
-        self.stack, self.batch, self.progress, self.steps = stack, recipe.batch, progress, 0
-        if device.type == "cpu":
-            torch.set_num_threads(1)  # each run has one core
-        with users_code(stack.code, where(stack)):
-            self.images = torch.from_numpy(data.images).to(device)
-            self.labels = torch.tensor(data.labels, dtype=torch.long, device=device)
-            self.modules = [module_to_train(stack, recipe, each).to(device) for each in initial]
-        self.optimisers = [_optimiser(module, recipe.weight_decay) for module in self.modules]
-        self.draws = find_draws(stack)
-        # Each seed is mixed, so that training does not draw again the numbers that made the initial weights.
-        seeds = [np.random.SeedSequence(each.seed) for each in initial if isinstance(each, ModuleState)]
-        self.streams = [RandomStream(int(seed.generate_state(1)[0]), device) for seed in seeds]
-
-    def _drawing(self, run: int, draws: bool) -> AbstractContextManager[None]:
-        """A pass that draws random numbers takes turns with those of other runs. Any other pass runs beside them."""
-        return self.streams[run].active() if draws else nullcontext()
+        self.users_threads, self.batch, self.progress, self.steps = engine.users_threads, recipe.batch, progress, 0
+        method, guard = Method("adam", recipe.weight_decay), _guard(stack, initial, engine.device)
+        with one_thread(self.users_threads), users_code(stack.code, where(stack)):
+            images = torch.from_numpy(data.images).to(engine.device)
+            module = module_to_train(stack, recipe, initial).to(engine.device)
+            self.trainer = ModuleTrainer(module, method, images, data.labels, guard=guard)
 
     def epoch(self, orders: np.ndarray, rates: np.ndarray) -> np.ndarray:
-        totals = torch.zeros(len(orders), dtype=torch.float64, device=self.images.device)
-        batches = torch.tensor(orders, dtype=torch.long, device=self.images.device).split(self.batch, dim=1)
-        for batch, step_rates in zip(batches, rates.tolist(), strict=True):
-            self.steps += 1
-            for run, (module, optimiser) in enumerate(zip(self.modules, self.optimisers, strict=True)):
-                for group, (rate, _, _) in zip(optimiser.param_groups, step_rates, strict=True):
-                    group["lr"] = rate * (1 - 0.9**self.steps)  # AdamW makes the correction that `rate` has already
-                # BatchNorm cannot train on one value, and an image twice has the gradient of that image.
-                chosen = batch[run].repeat(2 if batch.shape[1] == 1 else 1)
-                with users_code(self.stack.code, "in training"), true_fp32():
-                    with self._drawing(run, self.draws.forward or self.draws.backward):
-                        loss = nn.functional.cross_entropy(module.train()(self.images[chosen]), self.labels[chosen])
-                    optimiser.zero_grad()
-                    with self._drawing(run, self.draws.backward):
-                        loss.backward()
-                    optimiser.step()
-                totals[run] += loss.detach() * batch.shape[1]
-            self.progress.advance(batch.shape[1], training=True)
-        return totals.cpu().numpy() / orders.shape[1]
+        # `rates` has Adam's first bias correction in it, which AdamW would make a second time.
+        corrections = [[1 - 0.9 ** (self.steps + step + 1)] for step in range(len(rates))]
+        (order,), learning_rates = orders, (rates[..., 0] * corrections).tolist()
+        self.steps += len(rates)
+        with one_thread(self.users_threads):
+            for images in self.trainer.epoch(order, batch_sizes(len(order), self.batch), learning_rates):
+                self.progress.advance(images, training=True)
+        return self.trainer.totals[:1].cpu().numpy() / len(order)
 
     def predict(self) -> np.ndarray:
-        guesses = []
-        for images in self.images.split(PREDICT_BATCH):
-            logits = torch.stack([self._logits(run, images) for run in range(len(self.modules))])
-            guesses.append(torch.where(logits.isfinite().all(dim=2), logits.argmax(dim=2), -1))
-            self.progress.advance(len(images), training=False)
-        return torch.cat(guesses, dim=1).cpu().numpy()
+        def batches() -> Iterator[torch.Tensor]:
+            for images in self.trainer.images.split(PREDICT_BATCH):
+                yield images.clone()  # a user's module may change its input in place
+                self.progress.advance(len(images), training=False)
 
-    def _logits(self, run: int, images: torch.Tensor) -> torch.Tensor:
-        drawing = self._drawing(run, self.draws.predicting)
-        with users_code(self.stack.code, "in predicting"), true_fp32(), torch.no_grad(), drawing:
-            return logits_of(self.modules[run].eval(), images.clone())
+        with one_thread(self.users_threads):
+            return classify(self.trainer.module, batches(), self.trainer.guard)[None]
 
     def weights(self) -> list[Weights | ModuleState]:
-        return [weights_of(module) for module in self.modules]
+        return [weights_of(self.trainer.module)]
 
 
-def _optimiser(module: nn.Module, decay: float) -> torch.optim.Optimizer:
-    """With the groups of `schedule.epoch_rates`, in their order."""
-    groups = [
-        {"params": parameters, "weight_decay": decay * (kind != OTHERS)}
-        for kind, parameters in enumerate(parameter_groups(module))
-    ]
-    return torch.optim.AdamW(groups, foreach=True)
+def _guard(stack: Stack, initial: Weights | ModuleState, device: torch.device) -> Guard:
+    """Words the errors of a user's module. A phase that draws random numbers takes turns with those of other runs."""
+    draws = find_draws(stack)
+    draws_in = {"forward": draws.forward or draws.backward, "backward": draws.backward, "predicting": draws.predicting}
+    # The seed is mixed, so that training does not draw again the numbers that made the initial weights.
+    seed = np.random.SeedSequence(initial.seed if isinstance(initial, ModuleState) else 0)
+    stream = RandomStream(int(seed.generate_state(1)[0]), device)
+
+    @contextmanager
+    def guard(phase: Phase) -> Iterator[None]:
+        doing = "in predicting" if phase == "predicting" else "in training"
+        with users_code(stack.code, doing), stream.active() if draws_in.get(phase) else nullcontext():
+            yield
+
+    return guard

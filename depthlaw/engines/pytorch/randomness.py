@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 _GENERATORS = threading.RLock()
-"""Held by the thread whose states are in the global generators."""
+"""This lock is held by the thread whose states are in the global generators."""
 
 
 class _Generator(NamedTuple):
@@ -49,7 +49,7 @@ class RandomStream:
                 self.states = self._exchange(others)
 
     def position(self) -> object:
-        """A value that changes whenever a number has been drawn from the stream on the CPU."""
+        """Returns a value that changes whenever a number has been drawn from the stream on the CPU."""
         of_torch, (_, key, *of_numpy), of_python = self.states[:3]
         return of_torch.numpy().tobytes(), key.tobytes(), of_numpy, of_python
 

@@ -1,8 +1,13 @@
-"""The networks. Parameters have the names that timm and torchvision use, so their checkpoints load as they are."""
+"""ResNets whose parameters have the names that timm and torchvision use, so that those checkpoints load as they are."""
+
+import copy
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
 
+from depthlaw.engines.pytorch.randomness import RandomStream
 from depthlaw.settings.resnet import LARGEST_SMALL_IMAGE, Architecture
 
 
@@ -18,7 +23,7 @@ class ThinProjection(nn.Conv2d):
 
 
 class Convolution(nn.Conv2d):
-    """Stays in float32 on a CPU where the image is smaller than the kernel.
+    """A convolution that stays in float32 on a CPU where the image is smaller than the kernel.
 
     There oneDNN's bf16 kernels give garbage for the weights' gradient, as with stride 2 on a 1x1 image.
     """
@@ -41,7 +46,7 @@ def _conv(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Conv2d:
 
 
 class Block(nn.Module):
-    """relu(branch(x) + shortcut(x)), where the branch is `conv1`, `bn1`, ReLU, `conv2`, `bn2` and so on."""
+    """Computes relu(branch(x) + shortcut(x)), where the branch is `conv1`, `bn1`, ReLU, `conv2`, `bn2` and so on."""
 
     def __init__(self, architecture: Architecture, inputs: int, width: int, stride: int) -> None:
         super().__init__()
@@ -89,7 +94,7 @@ class ResNet(nn.Module):
         return [block for stage in self.children() if isinstance(stage, nn.Sequential) for block in stage]  # type: ignore[misc]
 
     def features(self, x: Tensor) -> Tensor:
-        """Each channel's mean after the last block, in float32."""
+        """Returns each channel's mean after the last block, in float32."""
         if x.dim() != 4:
             raise ValueError(f"expected [image, channel, row, column]; got shape {tuple(x.shape)}")
         x = self.maxpool(self.bn1(self.conv1(x))).relu_()  # the same as ReLU first, on a quarter of the values
@@ -102,10 +107,28 @@ class ResNet(nn.Module):
 
 
 def seeded_model(architecture: Architecture, seed: int) -> ResNet:
-    """Leaves torch's own random state as it was."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    """Builds a ResNet with the initial weights of a seed, and leaves the global random generators as they were."""
+    with RandomStream(seed).active():
         return ResNet(architecture)
+
+
+def model_with(architecture: Architecture, weights: dict[str, Tensor]) -> ResNet:
+    """Builds a ResNet in eval mode around these weights, without copying them."""
+    with torch.device("meta"):
+        model = ResNet(architecture)
+    model.load_state_dict(weights, assign=True)
+    return model.float().eval()
+
+
+def folded(model: nn.Module, device: str | torch.device = "cpu") -> nn.Module:
+    """Returns a copy for inference, in eval mode and channels-last, with each BatchNorm folded into its convolution."""
+    model = copy.deepcopy(model).eval()
+    for module in list(model.modules()):
+        for (conv_name, conv), (norm_name, norm) in pairwise(list(module.named_children())):
+            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                setattr(module, conv_name, fuse_conv_bn_eval(conv, norm))
+                setattr(module, norm_name, nn.Identity())
+    return model.requires_grad_(False).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def count_parameters(architecture: Architecture) -> int:

@@ -1,63 +1,44 @@
-"""A model to embed with: a checkpoint, or one of timm's ResNets on the Hugging Face Hub."""
+"""Loads one of timm's ResNets from the Hugging Face Hub."""
 
-import hashlib
 import json
 import re
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
 from huggingface_hub import hf_hub_download
 from safetensors import SafetensorError
 
-from depthlaw.engines.pytorch.resnet import ResNet
+from depthlaw.engines.pytorch.resnet import ResNet, model_with
 from depthlaw.errors import DepthlawError
-from depthlaw.resnet.checkpoint import load_checkpoint, model_with, weights_sha256
-from depthlaw.resnet.record import Preprocessing
-from depthlaw.settings.resnet import Architecture
+from depthlaw.settings.resnet import Architecture, Preprocessing
 
 EXAMPLE = "timm/resnet18.a1_in1k"
 STANDARD = {
-    **{
-        "global_pool": "avg",
-        "output_stride": 32,
-        "cardinality": 1,
-        "base_width": 64,
-        "stem_width": 64,
-        "stem_type": "",
-    },
-    **{"replace_stem_pool": False, "block_reduce_first": 1, "down_kernel_size": 1, "avg_down": False},
-    **{"channels": [64, 128, 256, 512], "act_layer": "relu", "aa_layer": None, "block_args": None},
+    "global_pool": "avg",
+    "output_stride": 32,
+    "cardinality": 1,
+    "base_width": 64,
+    "stem_width": 64,
+    "stem_type": "",
+    "replace_stem_pool": False,
+    "block_reduce_first": 1,
+    "down_kernel_size": 1,
+    "avg_down": False,
+    "channels": [64, 128, 256, 512],
+    "act_layer": "relu",
+    "aa_layer": None,
+    "block_args": None,
 }
-"""The values of timm's arguments that give the network in `model.py`."""
+"""With these values of its arguments, timm builds the same network as `ResNet`."""
 FOLLOWED = {"layers", "in_chans", "num_classes", "drop_rate", "drop_path_rate", "drop_block_rate", "zero_init_last"}
-"""Arguments that may have any value, since the network is built to fit them or they act only in training."""
+"""These arguments may have any value, since the network is built to fit them or they act only in training."""
 
 
-@dataclass(frozen=True)
-class Encoder:
-    source: str
-    """A Hub name, or an absolute path."""
+class Pretrained(NamedTuple):
     model: ResNet
-    intake: Preprocessing
-
-    def fingerprint(self) -> str:
-        """Equal for two encoders exactly when their embeddings can be compared."""
-        return hashlib.sha256(
-            (weights_sha256(self.model.state_dict()) + self.intake.model_dump_json()).encode()
-        ).hexdigest()
-
-
-def load_encoder(source: str) -> Encoder:
-    path = Path(source)
-    # A folder under results/ looks like a Hub name, but is never one.
-    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and not path.exists() and path.parts[0] != "results":
-        return from_hub(source)
-    checkpoint = load_checkpoint(path)
-    record = checkpoint.record
-    return Encoder(str(path.resolve()), model_with(record.architecture, checkpoint.weights), record.intake)
+    preprocessing: Preprocessing
 
 
 def _download(name: str, file: str) -> Path:
@@ -71,7 +52,7 @@ def _download(name: str, file: str) -> Path:
 
 
 def _check_standard(name: str, arguments: dict[str, Any]) -> None:
-    """Many of timm's arguments change what a network computes and none of its weights' shapes."""
+    """Refuses timm's other arguments, many of which change what a network computes but no shape of its weights."""
     for key, value in arguments.items():
         if key not in FOLLOWED and (key, value) not in STANDARD.items():
             raise DepthlawError(
@@ -79,7 +60,7 @@ def _check_standard(name: str, arguments: dict[str, Any]) -> None:
             )
 
 
-def from_hub(name: str) -> Encoder:
+def from_hub(name: str) -> Pretrained:
     unsupported = DepthlawError(f"{name} is not a timm ResNet-18, 34, 50, 101 or 152. Try {EXAMPLE}.")
     try:
         config = json.loads(_download(name, "config.json").read_bytes())
@@ -88,7 +69,7 @@ def from_hub(name: str) -> Encoder:
         card, arguments = config["pretrained_cfg"], config.get("model_args") or {}
         _check_standard(name, {"global_pool": config.get("global_pool", "avg")} | arguments)
         channels, height, width = card["input_size"]
-        intake = Preprocessing(
+        preprocessing = Preprocessing(
             shape=(height, width, channels),
             mean=card["mean"],
             sd=card["std"],
@@ -104,4 +85,4 @@ def from_hub(name: str) -> Encoder:
         model = model_with(architecture, weights)
     except (KeyError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
         raise unsupported from error
-    return Encoder(name, model, intake)
+    return Pretrained(model, preprocessing)

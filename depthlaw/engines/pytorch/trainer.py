@@ -1,0 +1,131 @@
+"""The loops that train and run a PyTorch module, for sweeps and for `depthlaw resnet train` alike."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from depthlaw.engines.pytorch.augment import augment
+from depthlaw.engines.pytorch.inputs import Scaler
+from depthlaw.engines.pytorch.modules import logits_of, parameter_groups
+from depthlaw.engines.pytorch.precision import true_fp32
+from depthlaw.model.schedule import OTHERS
+
+Phase = Literal["forward", "backward", "update", "predicting"]
+Guard = Callable[[Phase], AbstractContextManager[object]]
+"""Gives the context that a phase runs in, which is how a sweep contains a user's errors and random numbers."""
+
+
+@dataclass(frozen=True)
+class Method:
+    """How a module is trained, apart from the order of the images and the learning rates."""
+
+    optimiser: Literal["adam", "sgd"]
+    weight_decay: float
+    label_smoothing: float = 0
+    shift: int = 0
+    flip: bool = False
+    erase: int = 0
+    bf16: bool = False
+    compiled: bool = False
+
+
+class ModuleTrainer:
+    """Trains one module on images that are on its device. Nothing in a step waits for that device."""
+
+    def __init__(
+        self,
+        module: nn.Module,
+        method: Method,
+        images: Tensor,
+        labels: np.ndarray,
+        scaler: Scaler | None = None,
+        guard: Guard = nullcontext,
+    ) -> None:
+        """With a `scaler`, `images` are the pixels that it uploaded. Without one, they are the module's inputs."""
+        self.module, self.method, self.scaler, self.guard = module, method, scaler, guard
+        self.images, self.labels = images, torch.tensor(labels, dtype=torch.long, device=images.device)
+        self.forward = torch.compile(module) if method.compiled else module
+        self.optimiser = _optimiser(module, method)
+        self.totals = torch.zeros(2, dtype=torch.float64, device=images.device)
+        """The summed loss and the count of right answers, over the epoch so far."""
+
+    def epoch(
+        self, order: np.ndarray, batch_sizes: list[int], rates: Iterable[Sequence[float]], draws: Tensor | None = None
+    ) -> Iterator[int]:
+        """Trains on the images in `order`, and yields each batch's size once its step is under way.
+
+        `rates` has, for each step, a learning rate for each of the module's `parameter_groups`. Images are augmented
+        if there are `draws`, which has a row of random numbers for each place in the order.
+        """
+        batches = torch.tensor(order, dtype=torch.long, device=self.images.device).split(batch_sizes)
+        batch_draws = [None] * len(batches) if draws is None else draws.to(self.images.device).split(batch_sizes)
+        self.totals.zero_()
+        with self.guard("update"):
+            self.module.train()
+        for batch, step_rates, step_draws in zip(batches, rates, batch_draws, strict=True):
+            self._step(self._inputs(batch, step_draws), self.labels[batch], step_rates)
+            yield len(batch)
+
+    def _inputs(self, batch: Tensor, draws: Tensor | None) -> Tensor:
+        images = self.scaler(self.images[batch]) if self.scaler else self.images[batch]
+        if draws is not None:
+            images = augment(images, draws, self.method.shift, self.method.flip, self.method.erase)
+        return self.scaler.for_model(images) if self.scaler else images.contiguous()
+
+    @true_fp32()
+    def _step(self, images: Tensor, labels: Tensor, rates: Sequence[float]) -> None:
+        count = len(labels)
+        if count == 1:  # BatchNorm cannot train on one value, and an image twice has the gradient of that image
+            images, labels = images.repeat(2, 1, 1, 1), labels.repeat(2)
+        for group, rate in zip(self.optimiser.param_groups, rates, strict=True):
+            group["lr"] = rate
+        with self.guard("forward"):
+            with torch.autocast(images.device.type, torch.bfloat16) if self.method.bf16 else nullcontext():
+                logits = self.forward(images)
+            logits = logits.float() if self.method.bf16 else logits
+            loss = nn.functional.cross_entropy(logits, labels, label_smoothing=self.method.label_smoothing)
+        self.optimiser.zero_grad()
+        with self.guard("backward"):
+            loss.backward()
+        with self.guard("update"):
+            self.optimiser.step()
+        self.totals += torch.stack([loss.detach() * count, (logits.argmax(dim=1) == labels)[:count].sum()])
+
+    def momentum(self) -> dict[str, Tensor]:
+        """Returns SGD's momentum for each parameter, by its name."""
+        return {name: self.optimiser.state[each]["momentum_buffer"] for name, each in self.module.named_parameters()}
+
+    def resume(self, weights: dict[str, Tensor], momentum: dict[str, Tensor]) -> None:
+        self.module.load_state_dict(weights)
+        for name, each in self.module.named_parameters():
+            self.optimiser.state[each]["momentum_buffer"] = torch.empty_like(each).copy_(momentum[name])
+
+
+def _optimiser(module: nn.Module, method: Method) -> torch.optim.Optimizer:
+    groups = [
+        {"params": parameters, "weight_decay": method.weight_decay * (kind != OTHERS)}
+        for kind, parameters in enumerate(parameter_groups(module))
+    ]
+    if method.optimiser == "sgd":
+        return torch.optim.SGD(groups, momentum=0.9, nesterov=True, foreach=True)
+    return torch.optim.AdamW(groups, foreach=True)
+
+
+def predict(module: nn.Module, batches: Iterable[Tensor], guard: Guard = nullcontext) -> Iterator[Tensor]:
+    """Yields the module's outputs for each batch of its inputs, in eval mode."""
+    for images in batches:
+        with guard("predicting"), true_fp32(), torch.no_grad():
+            outputs = logits_of(module.eval(), images)
+        yield outputs
+
+
+def classify(module: nn.Module, batches: Iterable[Tensor], guard: Guard = nullcontext) -> np.ndarray:
+    """Returns each image's likeliest class, or -1 where its logits are not finite."""
+    outputs = predict(module, batches, guard)
+    classes = [torch.where(logits.isfinite().all(dim=1), logits.argmax(dim=1), -1) for logits in outputs]
+    return torch.cat(classes).cpu().numpy()

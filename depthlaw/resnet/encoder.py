@@ -1,0 +1,52 @@
+"""Turns pictures into embeddings, with a model from a checkpoint or from the Hugging Face Hub."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from depthlaw.data.formats.photos import fit_pixels
+from depthlaw.engines.pytorch.devices import choose_device
+from depthlaw.engines.pytorch.hub import from_hub
+from depthlaw.engines.pytorch.inputs import Scaler
+from depthlaw.engines.pytorch.resnet import ResNet, folded, model_with
+from depthlaw.engines.pytorch.trainer import predict
+from depthlaw.resnet.checkpoint import load_checkpoint, weights_sha256
+from depthlaw.settings.resnet import Preprocessing
+
+
+@dataclass(frozen=True)
+class Encoder:
+    source: str
+    """The model's name on the Hub, or its absolute path."""
+    model: ResNet
+    preprocessing: Preprocessing
+    epochs_left: int = 0
+
+    def fingerprint(self) -> str:
+        """Returns a hash that two encoders share exactly when their embeddings can be compared."""
+        content = weights_sha256(self.model.state_dict()) + self.preprocessing.model_dump_json()
+        return hashlib.sha256(content.encode()).hexdigest()
+
+
+def load_encoder(source: str) -> Encoder:
+    path = Path(source)
+    # A folder under results/ looks like a Hub name, but is never one.
+    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and not path.exists() and path.parts[0] != "results":
+        return Encoder(source, *from_hub(source))
+    record, weights, _ = load_checkpoint(path)
+    return Encoder(str(path.resolve()), model_with(record.architecture, weights), record.intake, record.epochs_left)
+
+
+def embed(encoder: Encoder, pictures: Iterable[np.ndarray], device: str = "auto") -> np.ndarray:
+    """Returns a row of unit length for each picture, which is [row, column, channel] pixels of any size."""
+    wanted, target = encoder.preprocessing, choose_device(device)
+    fitted = (fit_pixels(picture, wanted.shape, wanted.crop, wanted.resampling) for picture in pictures)
+    headless = folded(encoder.model, target)
+    headless.fc = torch.nn.Identity()
+    features = [batch.cpu() for batch in predict(headless, Scaler(wanted, target).batches(fitted))]
+    return torch.nn.functional.normalize(torch.cat(features or [torch.empty(0, 0)]), dim=1).numpy()
