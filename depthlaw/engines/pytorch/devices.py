@@ -1,7 +1,7 @@
 """Chooses where a module runs, in what precision and on how many threads."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Literal
 
 import torch
@@ -46,14 +46,13 @@ def inference_batch(device: torch.device, height: int, width: int) -> int:
 
 
 @contextmanager
-def one_thread(threads_after: int) -> Iterator[None]:
-    """Keeps the calling thread's work on one core, and then sets PyTorch's count of threads to `threads_after`.
+def one_thread() -> Iterator[None]:
+    """Keeps the calling thread's work on one core, and then restores PyTorch's count of threads.
 
-    The count cannot be read here to be restored, since a new thread starts with whatever another thread set last.
+    A new thread starts with the count that any thread set last. So one that finds 1 sets nothing, lest it set it last.
     """
-    torch.get_num_threads()  # a thread takes that count on its first use of PyTorch, which must not come later
-    torch.set_num_threads(1)
-    try:
+    with ExitStack() as undo:
+        if (before := torch.get_num_threads()) > 1:
+            undo.callback(torch.set_num_threads, before)
+            torch.set_num_threads(1)
         yield
-    finally:
-        torch.set_num_threads(threads_after)

@@ -29,7 +29,8 @@ class TorchEngine:
     )
 
     def __init__(self, device: str = "auto") -> None:
-        self.device, self.users_threads = choose_device(device), torch.get_num_threads()
+        self.device = choose_device(device)
+        torch.get_num_threads()  # fixes this thread's count now, so that it cannot later take over a run's 1
 
     def hardware(self) -> str:
         return device_name(self.device)
@@ -55,7 +56,7 @@ class TorchEngine:
         self, stack: Stack, recipe: Recipe, data: GridData, initial: Sequence[Weights | ModuleState], progress: Progress
     ) -> "TorchTrainer":
         (state,) = initial  # since `most_runs` is 1
-        return TorchTrainer(self, stack, recipe, data, state, progress)
+        return TorchTrainer(self.device, stack, recipe, data, state, progress)
 
 
 class TorchTrainer:
@@ -63,18 +64,18 @@ class TorchTrainer:
 
     def __init__(
         self,
-        engine: TorchEngine,
+        device: torch.device,
         stack: Stack,
         recipe: Recipe,
         data: GridData,
         initial: Weights | ModuleState,
         progress: Progress,
     ) -> None:
-        self.users_threads, self.batch, self.progress, self.steps = engine.users_threads, recipe.batch, progress, 0
-        method, guard = Method("adam", recipe.weight_decay), _guard(stack, initial, engine.device)
-        with one_thread(self.users_threads), users_code(stack.code, where(stack)):
-            images = torch.from_numpy(data.images).to(engine.device)
-            module = module_to_train(stack, recipe, initial).to(engine.device)
+        self.batch, self.progress, self.steps = recipe.batch, progress, 0
+        method, guard = Method("adam", recipe.weight_decay), _guard(stack, initial, device)
+        with one_thread(), users_code(stack.code, where(stack)):
+            images = torch.from_numpy(data.images).to(device)
+            module = module_to_train(stack, recipe, initial).to(device)
             self.trainer = ModuleTrainer(module, method, images, data.labels, guard=guard)
 
     def epoch(self, orders: np.ndarray, rates: np.ndarray) -> np.ndarray:
@@ -82,7 +83,7 @@ class TorchTrainer:
         corrections = [[1 - 0.9 ** (self.steps + step + 1)] for step in range(len(rates))]
         (order,), learning_rates = orders, (rates[..., 0] * corrections).tolist()
         self.steps += len(rates)
-        with one_thread(self.users_threads):
+        with one_thread():
             for images in self.trainer.epoch(order, batch_sizes(len(order), self.batch), learning_rates):
                 self.progress.advance(images, training=True)
         return self.trainer.totals[:1].cpu().numpy() / len(order)
@@ -93,7 +94,7 @@ class TorchTrainer:
                 yield images.clone()  # a user's module may change its input in place
                 self.progress.advance(len(images), training=False)
 
-        with one_thread(self.users_threads):
+        with one_thread():
             return classify(self.trainer.module, batches(), self.trainer.guard)[None]
 
     def weights(self) -> list[Weights | ModuleState]:

@@ -3,12 +3,14 @@
 import random
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+
+from depthlaw.engines.pytorch.devices import one_thread
 
 _GENERATORS = threading.RLock()
 """This lock is held by the thread whose states are in the global generators."""
@@ -41,7 +43,9 @@ class RandomStream:
     @contextmanager
     def active(self) -> Iterator[None]:
         """Within this, draws come from the stream and other streams wait. The generators are then left as they were."""
-        with _GENERATORS:
+        # A worker builds its module in here, and `nn.init.orthogonal_` rounds differently on more threads.
+        in_worker = threading.current_thread() is not threading.main_thread()
+        with _GENERATORS, one_thread() if in_worker else nullcontext():
             others = self._exchange(self.states)
             try:
                 yield
