@@ -1,4 +1,4 @@
-"""Short runs on the sample whose weights must never change within an arithmetic version.
+"""The weights of these short runs on the sample must never change within an arithmetic version.
 
 After raising the version, `python -m tests.golden` prints the new entry for golden.json.
 """

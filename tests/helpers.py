@@ -21,26 +21,26 @@ TINY = (
     "--channels",
     2,
 )
-"""Flags for a sweep that takes no time, and learns enough to beat chance."""
+"""These flags make a sweep that takes no time, and learns enough to beat chance."""
 SMALL = {"data": "sample", "n_train": 60, "n_test": 40, "epochs": 6, "lr": 0.02, "batch": 16, "channels": 2}
 SMALL |= {"grids": [4, 7], "depths": [1, 2], "seeds": [0, 1]}
-"""The same as keywords, for eight runs."""
+"""These keywords make the same sweep as `TINY`, with eight runs."""
 
 
-def made_up_data(stack, count, seed=0):
+def made_up_data(network, count, seed=0):
     rng = np.random.default_rng(seed)
-    images = rng.standard_normal((count, stack.inputs, stack.grid, stack.grid), np.float32)
-    return GridData(images, rng.integers(0, stack.classes, count, np.int32), count)
+    images = rng.standard_normal((count, network.inputs, network.grid, network.grid), np.float32)
+    return GridData(images, rng.integers(0, network.classes, count, np.int32), count)
 
 
-def train(engine, stack, training, data, seeds=(0,), initial=None):
-    """The trainer after every epoch, and the losses by epoch and run."""
-    initial = initial or [initial_weights(stack, seed) for seed in seeds]
-    trainer = engine.trainer(stack, training, data, initial, Progress())
+def train(engine, network, training, data, seeds=(0,), initial=None):
+    """Trains for all the epochs, and returns the trainer with the losses by epoch and run."""
+    initial = initial or [initial_weights(network, seed) for seed in seeds]
+    trainer = engine.trainer(network, training, data, initial, Progress())
     shuffles = [epoch_orders(seed, data.n_train) for seed in seeds]
     losses = [
         trainer.epoch(np.stack([next(shuffle) for shuffle in shuffles]), rates)
-        for rates in epoch_rates(training, data.n_train, stack.features)
+        for rates in epoch_rates(training, data.n_train, network.features)
     ]
     return trainer, np.array(losses)
 
@@ -60,4 +60,4 @@ def build(grid, depth, channels, inputs, classes):
     layers = [nn.Conv2d(channels if at else inputs, channels, 3, padding=1) for at in range(depth)]
     return nn.Sequential(*layers, nn.ReLU(), nn.Flatten(), nn.Linear(channels * grid**2, classes))
 """
-"""The source of a user's model."""
+"""This is the source of a user's model."""

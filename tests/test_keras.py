@@ -1,4 +1,4 @@
-"""Keras as an independent model of the stack, and its real loaders on files that the tests make."""
+"""Checks the stack against an independent model in Keras, and runs Keras's loaders on files that the tests make."""
 
 import hashlib
 import pickle
@@ -36,14 +36,16 @@ def test_keras_gives_the_same_loss_and_gradient(keras, pooled, residual):
 
     def for_keras(found, subtract_outside):
         arrays = []
-        for layer in found.layers:
-            kernel = layer.kernel[:-1] - subtract_outside * layer.kernel[-1]
+        for at in range(stack.depth):
+            kernel, gain, bias = (found.tensors[f"layers.{at}.{name}"] for name in ("kernel", "gain", "bias"))
+            kernel = kernel[:-1] - subtract_outside * kernel[-1]
             arrays += [
                 kernel.reshape(-1, 4, 3, 3).transpose(2, 3, 0, 1),
-                channels_last(layer.gain),
-                channels_last(layer.bias),
+                channels_last(gain),
+                channels_last(bias),
             ]
-        return [*arrays, found.head if pooled else channels_last(found.head).reshape(-1, 6), found.head_bias]
+        head = found.tensors["head"]
+        return [*arrays, head if pooled else channels_last(head).reshape(-1, 6), found.tensors["head_bias"]]
 
     h = images = keras.Input((5, 5, 3))
     for layer in range(stack.depth):
@@ -62,9 +64,8 @@ def test_keras_gives_the_same_loss_and_gradient(keras, pooled, residual):
     assert our_loss == pytest.approx(float(loss), rel=1e-5)
     for found, expected in zip(for_keras(ours, False), theirs, strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-6)
-    np.testing.assert_allclose(
-        [layer.kernel[-1] for layer in ours.layers], [-np.sum(each) for each in theirs[:-2:3]], atol=1e-5
-    )
+    outside = [ours.tensors[f"layers.{at}.kernel"][-1] for at in range(stack.depth)]
+    np.testing.assert_allclose(outside, [-np.sum(each) for each in theirs if len(each.shape) == 4], atol=1e-5)
 
 
 @pytest.fixture

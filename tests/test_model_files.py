@@ -18,6 +18,7 @@ import depthlaw
 from depthlaw.deploy.export import write_model
 from depthlaw.deploy.predict import open_model, predict
 from depthlaw.errors import DepthlawError
+from depthlaw.model.weights import Weights
 from depthlaw.run.find import Find
 from depthlaw.support.outputs import MODEL_MARK, PREDICTIONS, check_replaceable
 from depthlaw.support.privacy import OPT_OUTS
@@ -74,8 +75,9 @@ def test_an_edited_shape_is_one_short_error(cli, tmp_path, where):
 @pytest.mark.parametrize("name", ["m.onnx", "m.safetensors"])
 def test_a_stack_that_disagrees_with_its_engine_is_not_written(results, tmp_path, name):
     model = results.trained()
+    negated = Weights(model.state.tensors | {"head": -model.state.tensors["head"]})
     with pytest.raises(DepthlawError, match="disagrees with the trained"):
-        write_model(replace(model, state=replace(model.state, head=-model.state.head)), tmp_path / name)
+        write_model(replace(model, state=negated), tmp_path / name)
     assert not list(tmp_path.iterdir())
 
 
@@ -103,7 +105,7 @@ def interrupt(*_):
 
 
 def test_after_an_interrupt_the_folder_gives_the_named_model_or_says_how_to_make_it(cli, search, monkeypatch):
-    assert open_model(search["out"]).card.stack().macs > 10_000
+    assert open_model(search["out"]).card.network().macs > 10_000
     monkeypatch.setattr(Find, "train", interrupt)
     monkeypatch.setattr(Find, "choose_grids", lambda self, _: self.trials.describe())
     named = depthlaw.find(**search, max_macs=10_000).recommendation
@@ -111,13 +113,13 @@ def test_after_an_interrupt_the_folder_gives_the_named_model_or_says_how_to_make
     assert f"now recommends, 4x4 depth {named.depth}" in refusal
     assert cli(*refusal.partition("with: depthlaw")[2].split()).returncode == 0
     card = open_model(search["out"]).card
-    assert card.stack().macs == named.macs <= card.run().goal.max_macs == 10_000
+    assert card.network().macs == named.macs <= card.run().goal.max_macs == 10_000
 
 
 def test_the_last_searchs_goal_holds_wherever_no_other_is_given(cli, search):
     named = depthlaw.find(**search, max_macs=10_000).recommendation
     results = depthlaw.load(search["out"])
-    assert results.recommendation == named and results.trained().card.stack().macs == named.macs <= 10_000
+    assert results.recommendation == named and results.trained().card.network().macs == named.macs <= 10_000
     assert json.loads(cli("report", "f", "--json").stdout)["recommendation"]["macs"] == named.macs
     assert f"4x4 depth {named.depth} seed" in cli("export", "f").stdout
     assert depthlaw.analyse(results, max_macs=10**9).recommendation.grid == 7

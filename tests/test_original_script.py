@@ -1,4 +1,4 @@
-"""Values recorded from the original script, run on the bundled sample: 90 images, batch 32, two epochs, seed 3."""
+"""Compares with values recorded from the original script on the sample: 90 images, batch 32, two epochs, seed 3."""
 
 import hashlib
 import json

@@ -10,7 +10,7 @@ from depthlaw.data.sources import load_dataset
 from depthlaw.deploy.predict import open_model, predict
 from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode
-from depthlaw.model.stack import Stack
+from depthlaw.model.module_network import ModuleNetwork
 from depthlaw.sweep import sweep
 from tests.helpers import SMALL, hashes
 
@@ -89,7 +89,7 @@ def test_a_module_that_onnx_cannot_hold_is_written_only_as_safetensors(tmp_path,
 )
 def test_the_seed_sets_a_modules_random_numbers_with_any_number_of_jobs(tmp_path, logits, draws):
     own = module(tmp_path, logits)
-    assert find_draws(Stack(4, 1, 2, model="net.py:build", code=ModelCode.read(own))) == draws
+    assert find_draws(ModuleNetwork(4, 1, 2, model="net.py:build", code=ModelCode.read(own))) == draws
     flags, before = ONE_RUN | {"seeds": range(6), "model": own}, torch.get_rng_state()
     alone, together = (sweep(**flags, jobs=jobs, out=tmp_path / str(jobs)) for jobs in (1, 4))
     assert hashes(alone) == hashes(together) and torch.equal(before, torch.get_rng_state())

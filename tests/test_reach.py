@@ -8,10 +8,12 @@ from matplotlib.figure import Figure
 
 from depthlaw.analysis.findings import analyse
 from depthlaw.analysis.noise import Arm
-from depthlaw.model.stack import Stack
+from depthlaw.model.families import network_of
+from depthlaw.model.module_network import ModuleNetwork
 from depthlaw.report import panels
 from depthlaw.report.as_json import describe
 from depthlaw.report.subject import Report, of_study
+from depthlaw.settings.sweep import Recipe
 from depthlaw.sweep import sweep
 from tests.helpers import SMALL
 
@@ -19,14 +21,14 @@ from tests.helpers import SMALL
 @pytest.mark.parametrize("shape", [{}, {"kernel": 5}, {"dilation": 3}, {"model": "resnet"}, {"model": "plain"}])
 def test_the_rules_depth_is_the_first_whose_model_sees_the_whole_image(shape):
     for grid in range(2, 40):
-        stack = Stack(grid, 1, 1, **shape)
+        stack = network_of(Recipe(**shape), grid, 1, 1, 10)
         assert stack.sight.reach_depth(grid) == next(d for d in count(1) if replace(stack, depth=d).reach == grid)
 
 
 def test_a_resnet_that_peaks_at_its_reach_does_not_reject_the_rule(tmp_path):
     reach = {7: 1, 11: 2, 15: 3}
     arms = [Arm(n, d, 8, 0.9 - 0.1 * abs(d - best), 0.001) for n, best in reach.items() for d in range(1, 7)]
-    report = Report("runs", tmp_path, arms, 0, analyse(arms, 0, sight=Stack(7, 1, 1, model="resnet").sight))
+    report = Report("runs", tmp_path, arms, 0, analyse(arms, 0, sight=ModuleNetwork(7, 1, 1).sight))
     found = describe(report)
     assert found["rules"]["reach"]["status"] == "not rejected"
     assert {n: each["reach"] for n, each in found["grids"].items()} == reach

@@ -12,6 +12,7 @@ from depthlaw.engines.base import Progress, check_implemented
 from depthlaw.engines.cpu.engine import CpuEngine
 from depthlaw.engines.dense import DenseEngine
 from depthlaw.errors import DepthlawError
+from depthlaw.model.families import network_of
 from depthlaw.model.stack import Stack
 from depthlaw.model.weights import initial_weights
 from depthlaw.settings.sweep import TORCH_ONLY, Recipe, Settings
@@ -50,7 +51,7 @@ def run_with(engine, changes):
     settings = Settings(**BASE | changes, data="", arithmetic="")
     data = grid_data(FEW, settings, 7)
     (run,) = train_group(
-        engine, RunGroup(settings, Stack.of(settings, 7, 2, 1, 10), (0,), len(data.labels)), data, Progress()
+        engine, RunGroup(settings, network_of(settings, 7, 2, 1, 10), (0,), len(data.labels)), data, Progress()
     )
     return run
 
@@ -93,28 +94,29 @@ def test_the_recipe_matches_pytorchs_adamw(engine, channels):
     data, shape = made_up_data(stack, 8), (channels, 12, 12)
     ours = train(engine, stack, recipe, data)[0].weights()[0]
 
-    start = [torch.tensor(each, dtype=torch.float64) for each in initial_weights(stack, 0).arrays()]
-    start[1:-2:3] = [torch.full_like(start[1], gain) for gain in (1, 3**-0.5, 3**-0.5)]
-    *layers, head, head_bias = theirs = [each.requires_grad_() for each in start]
+    start = initial_weights(stack, 0).tensors
+    start |= {f"layers.{at}.gain": np.full(stack.hidden, gain) for at, gain in enumerate((1, 3**-0.5, 3**-0.5))}
+    theirs = {name: torch.tensor(each, dtype=torch.float64, requires_grad=True) for name, each in start.items()}
+    kernels, gains, biases = ([theirs[f"layers.{at}.{name}"] for at in range(3)] for name in ("kernel", "gain", "bias"))
+    head, head_bias = theirs["head"], theirs["head_bias"]
     groups = [
-        {"params": layers[::3]},
+        {"params": kernels},
         {"params": [head], "lr": 0.004 * 392 / (channels * 144)},
-        {"params": [*layers[1::3], *layers[2::3], head_bias], "weight_decay": 0},
+        {"params": [*gains, *biases, head_bias], "weight_decay": 0},
     ]
     optimiser = torch.optim.AdamW(groups, lr=0.004, weight_decay=2)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda t: (1 - t / 6) * min(1, (t + 1) / 3))
     rng, functional = np.random.default_rng(991), torch.nn.functional
     for batch in np.concatenate([rng.permutation(8) for _ in range(3)]).reshape(6, 4):
         h = torch.tensor(data.images[batch]).double()
-        for at in range(3):
-            kernel, gain, bias = layers[3 * at : 3 * at + 3]
+        for at, (kernel, gain, bias) in enumerate(zip(kernels, gains, biases, strict=True)):
             z = functional.conv2d(h, (kernel[:-1] - kernel[-1]).view(-1, channels, 3, 3).transpose(0, 1), padding=1)
             h = (functional.layer_norm(z, shape, gain.view(shape), bias.view(shape)) + (h if at else 0)).relu()
         optimiser.zero_grad()
         functional.cross_entropy(h.flatten(1) @ head + head_bias, torch.tensor(data.labels[batch]).long()).backward()
         optimiser.step()
         schedule.step()
-    for found, expected in zip(ours.arrays(), theirs, strict=True):
+    for found, expected in zip(ours.arrays(), theirs.values(), strict=True):
         np.testing.assert_allclose(found, expected.detach(), rtol=0, atol=2e-5)
 
 

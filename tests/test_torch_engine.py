@@ -7,6 +7,7 @@ import depthlaw
 from depthlaw.data.sources import load_dataset
 from depthlaw.engines.dense import DenseEngine
 from depthlaw.errors import DepthlawError
+from depthlaw.model.module_network import ModuleNetwork
 from depthlaw.model.stack import Stack
 from depthlaw.settings.sweep import Recipe
 from depthlaw.sweep import sweep
@@ -15,8 +16,9 @@ from tests.helpers import NET, SMALL, hashes, made_up_data, train
 torch = pytest.importorskip("torch")
 
 from depthlaw.engines.pytorch.engine import TorchEngine
+from depthlaw.engines.pytorch.layers import LayeredModule
 from depthlaw.engines.pytorch.measure import count_module
-from depthlaw.engines.pytorch.modules import StackModule, build_module
+from depthlaw.engines.pytorch.modules import build_module
 from depthlaw.model.weights import initial_weights
 
 IMAGES = load_dataset("sample").images[::60]
@@ -43,7 +45,7 @@ def test_the_stack_agrees_with_dense(changes):
 @pytest.mark.parametrize(("kernel", "dilation", "side"), [(5, 1, 9), (3, 3, 13), (1, 1, 1)])
 def test_costs_and_reach_follow_the_kernel_and_dilation(kernel, dilation, side):
     stack = Stack(15, 2, 3, kernel=kernel, dilation=dilation)
-    module = StackModule(stack, initial_weights(stack, 0))
+    module = LayeredModule(stack, initial_weights(stack, 0))
     with torch.utils.flop_counter.FlopCounterMode(display=False) as counter:
         module(torch.zeros(1, 1, 15, 15))
     assert (stack.values, 2 * stack.macs) == (sum(map(torch.numel, module.parameters())), counter.get_total_flops())
@@ -51,13 +53,13 @@ def test_costs_and_reach_follow_the_kernel_and_dilation(kernel, dilation, side):
 
 
 def test_resnet_and_plain_differ_only_in_their_shortcuts():
-    stacks = [Stack(8, 3, 4, model=name) for name in ("resnet", "plain")]
-    resnet, plain = (build_module(stack, 0) for stack in stacks)
+    networks = [ModuleNetwork(8, 3, 4, model=name) for name in ("resnet", "plain")]
+    resnet, plain = (build_module(network, 0) for network in networks)
     torch.testing.assert_close(resnet.state_dict(), plain.state_dict())
     assert len(plain.blocks()) == 3 and not torch.allclose(resnet(x := torch.randn(2, 1, 8, 8)), plain(x))
-    assert count_module(stacks[0]).macs == 64 * 9 * 4 * (1 + 6 * 4) + 40 and count_module(stacks[0]) == count_module(
-        stacks[1]
-    )
+    assert count_module(networks[0]).macs == 64 * 9 * 4 * (1 + 6 * 4) + 40 and count_module(
+        networks[0]
+    ) == count_module(networks[1])
 
 
 def test_models_and_kernels_are_axes_beside_the_exact_engine(net, tmp_path):

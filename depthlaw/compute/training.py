@@ -12,8 +12,8 @@ from depthlaw import __version__
 from depthlaw.data.grids import GridData
 from depthlaw.engines.base import Engine, Progress
 from depthlaw.engines.choice import initial_state
+from depthlaw.model.network import Network
 from depthlaw.model.schedule import epoch_orders, epoch_rates
-from depthlaw.model.stack import Stack
 from depthlaw.model.weights import ModuleState, Weights
 from depthlaw.settings.sweep import Settings
 from depthlaw.store.study import Hashes, Run, pack_bits
@@ -21,22 +21,22 @@ from depthlaw.store.study import Hashes, Run, pack_bits
 
 @dataclass(frozen=True)
 class RunGroup:
-    """Runs that differ only by seed, and that an engine takes together."""
+    """A group is some runs that differ only by seed, and that an engine trains together."""
 
     settings: Settings
-    stack: Stack
+    stack: Network
     seeds: tuple[int, ...]
     images: int
-    """In all parts of the data."""
+    """This counts the images in all parts of the data: training, held-out and test."""
 
     @property
     def passes(self) -> float:
-        """Where `Progress.passes` ends."""
+        """Gives the value that `Progress.passes` has when the group has finished."""
         return self.settings.epochs * self.settings.n_train + self.images / 3
 
     @property
     def work(self) -> float:
-        """Roughly proportional to its time: the norm costs about as much as 60 multiplies an element."""
+        """Gives a number roughly proportional to the group's time. A norm costs about 60 MACs for each element."""
         return len(self.seeds) * self.passes * (self.stack.macs + 60 * self.stack.depth * self.stack.hidden)
 
     @property
@@ -57,14 +57,14 @@ def train_group(engine: Engine, group: RunGroup, data: GridData, progress: Progr
 def train_models(
     engine: Engine, group: RunGroup, data: GridData, progress: Progress
 ) -> list[tuple[Run, Weights | ModuleState]]:
-    """Each run's record, and its final weights."""
+    """Trains the group, and returns each run's record with its final weights."""
     started = time.perf_counter()
-    settings, stack, n_train = group.settings, group.stack, data.n_train
-    initial = [initial_state(stack, seed) for seed in group.seeds]
-    trainer = engine.trainer(stack, settings, data, initial, progress)
+    settings, network, n_train = group.settings, group.stack, data.n_train
+    initial = [initial_state(network, seed) for seed in group.seeds]
+    trainer = engine.trainer(network, settings, data, initial, progress)
     shuffles = [epoch_orders(seed, n_train) for seed in group.seeds]
     history = []
-    for rates in epoch_rates(settings, n_train, stack.features):
+    for rates in epoch_rates(settings, n_train, network.features):
         history.append(trainer.epoch(np.stack([next(shuffle) for shuffle in shuffles]), rates))
         if not np.isfinite(history[-1]).any():
             guesses = np.full((len(initial), len(data.labels)), -1)
@@ -74,8 +74,8 @@ def train_models(
 
     shared = {
         "format": settings.format(),
-        "grid": stack.grid,
-        "depth": stack.depth,
+        "grid": network.grid,
+        "depth": network.depth,
         "settings": settings,
         "engine": engine.name,
         "hardware": engine.hardware(),
@@ -110,6 +110,6 @@ def train_models(
 
 
 def _recorded(losses: np.ndarray) -> list[float | None]:
-    """Ends at the first loss that is not finite, so that the record does not depend on the rest of the group."""
+    """Rounds the losses up to the first that is not finite, so the record does not depend on the rest of the group."""
     bad = np.flatnonzero(~np.isfinite(losses))
     return [round(float(loss), 6) for loss in losses[: bad[0] if len(bad) else None]] + [None] * bool(len(bad))

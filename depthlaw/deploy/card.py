@@ -1,4 +1,4 @@
-"""What an exported model says about itself."""
+"""An exported model carries a card, which says how it was trained and what input it takes."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +13,8 @@ from depthlaw.data.pixel_scale import PixelScale
 from depthlaw.deploy.examples import Example
 from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode
-from depthlaw.model.stack import Stack
+from depthlaw.model.families import network_of
+from depthlaw.model.network import Network
 from depthlaw.model.weights import ModuleState, Weights
 from depthlaw.settings.resnet import Architecture, Preprocessing
 from depthlaw.settings.sweep import Goal, RunKey, Settings
@@ -23,20 +24,20 @@ Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 
 
 class SweptRun(Record):
-    """A run of a sweep, and how an image becomes its input."""
+    """Names the run of a sweep that a model came from, and says how an image becomes its input."""
 
     settings: Settings
     key: RunKey
     channels: int
     mean: float
     sd: float
-    """Of the training images at the grid, from 0 to 1."""
+    """The mean and the standard deviation are those of the training images at the grid, on a scale of 0 to 1."""
     goal: Goal | None = None
-    """The budget and the margin within which it was chosen."""
+    """The run was chosen within this budget and margin."""
     imports: dict[str, str] = Field(default_factory=dict)
-    """For a user's model, the SHA-256 of each of the user's own modules that its file imports, by name."""
+    """For a user's model, this has the SHA-256 of each of the user's own modules that its file imports, by name."""
     fingerprint: tuple[tuple[float, ...], ...] = ()
-    """For a user's model, its logits for some made-up images. They show a change in anything that the code uses."""
+    """These are the logits of a user's model for some made-up images. They show a change in anything that it uses."""
 
 
 class TrainedResNet(Record):
@@ -49,16 +50,16 @@ class Card(Record):
 
     format: int = 2
     shape: tuple[Side, Side, Literal[1, 3]]
-    """Height, width and channels."""
+    """An image has this height, width and number of channels."""
     classes: tuple[str, ...]
     value_range: tuple[float, float] = (0, 255)
-    """The values of black and white in the data as it was stored, which the model takes as 0 and 1."""
+    """These are the values of black and white in the data as it was stored, which the model takes as 0 and 1."""
     pixels: PixelScale | None = None
     acc: float | None
-    """On the images that it was scored on."""
+    """This is the model's accuracy on the images that were kept out of its training."""
     origin: SweptRun | TrainedResNet
     weights_sha256: str | None = None
-    """Of the tensors of a safetensors file, or of the graph of an ONNX file. It is set when the file is written."""
+    """This hashes the tensors of a safetensors file, or the graph of an ONNX file. Writing the file sets it."""
 
     def pixel_scale(self) -> PixelScale:
         if self.pixels:
@@ -74,14 +75,15 @@ class Card(Record):
         assert isinstance(self.origin, SweptRun)
         return self.origin
 
-    def stack(self, code: ModelCode | None = None) -> Stack:
-        """`code` is the user's function, which the user has to name again."""
+    def network(self, code: ModelCode | None = None) -> Network:
+        """Returns the network that was trained. `code` is the user's function, which the user has to name again."""
         run = self.run()
-        stack = Stack.of(run.settings, run.key.grid, run.key.depth, self.shape[2], len(self.classes))
-        return replace(stack, channels=run.channels, code=same_code(run.settings, run.imports, code))
+        code = same_code(run.settings, run.imports, code)
+        network = network_of(run.settings, run.key.grid, run.key.depth, self.shape[2], len(self.classes), code)
+        return replace(network, channels=run.channels)
 
     def averaging(self) -> tuple[np.ndarray, np.ndarray]:
-        """The matrices that bring an image to the grid: `rows @ image @ columns`."""
+        """Returns the matrices that bring an image to the grid, as `rows @ image @ columns`."""
         run = self.run()
         rows, columns = (averaging_matrix(size, run.key.grid, run.settings.detail) for size in self.shape[:2])
         return (rows / rows[0].sum()).astype(np.float32), (columns.T / columns[0].sum()).astype(np.float32)
@@ -108,4 +110,4 @@ class Model:
     state: Weights | ModuleState
     code: ModelCode | None = None
     examples: tuple[Example, ...] = ()
-    """The trained model's own answers. A model that was read from an exported file has none."""
+    """These are the trained model's own answers. A model that was read from an exported file has none."""

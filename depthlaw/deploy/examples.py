@@ -1,4 +1,4 @@
-"""Images with the trained model's answers to them, against which every other form of that model is held."""
+"""An example is some images with the trained model's answers. Every exported form of the model must give them."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -18,7 +18,7 @@ Function = Callable[[np.ndarray], np.ndarray]
 class Example(NamedTuple):
     images: np.ndarray
     answers: np.ndarray
-    """The logits, or each image's class from an engine that gives only that."""
+    """The answers are the logits, or each image's class from an engine that gives only that."""
 
     def agrees_with(self, logits: np.ndarray) -> bool:
         if logits.ndim != 2 or len(logits) != len(self.images) or not np.isfinite(logits).all():
@@ -30,12 +30,12 @@ class Example(NamedTuple):
 
 
 def make_examples(images: np.ndarray, inputs: np.ndarray, answer: Function) -> tuple[Example, ...]:
-    """`inputs` are the same images as training prepared them, and `answer` is the trained model."""
+    """Records what `answer`, the trained model, gives for `inputs`, which are `images` as training prepared them."""
     return tuple(Example(images[some], answer(inputs[some])) for some in TRIED if len(images[some]))
 
 
 def made_up_images(count: int, shape: Sequence[int]) -> np.ndarray:
-    """Float32 [image, channel, row, column] from 0 to 1, for images of `shape`. Stored models rely on these values."""
+    """Returns fixed float32 [image, channel, row, column] from 0 to 1. Stored models rely on these very values."""
     height, width, channels = shape
     image, channel, row, column = np.ogrid[:count, :channels, :height, :width]
     waves = np.sin((image + 2) * 3 * row / height + channel) * np.cos((image + 1) * 5 * column / width + image)

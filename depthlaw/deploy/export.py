@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -137,8 +137,8 @@ def retrain(
         raise DepthlawError(
             f"{study.folder} has arithmetic version {settings.arithmetic}. Use the depthlaw that made it."
         )
-    stack = replace(study.manifest.stack(grid, depth), code=same_code(settings, study.manifest.imports, code))
-    group, progress = RunGroup(settings, stack, (seed,), study.manifest.images()), Progress()
+    network = study.manifest.stack(grid, depth).with_code(same_code(settings, study.manifest.imports, code))
+    group, progress = RunGroup(settings, network, (seed,), study.manifest.images()), Progress()
     engine, _ = choose_engine("auto" if settings.arithmetic == ARITHMETIC else settings.arithmetic)
     with closing(LocalWorkers(engine, 1, {settings.data: dataset})) as workers:
         workers.divide(group)  # refuses a run that does not fit

@@ -1,20 +1,21 @@
-"""Models as ONNX. A stack's graph is written here node by node, so it needs no PyTorch."""
+"""Writes models as ONNX files, and runs such files."""
 
 import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from depthlaw import __version__
 from depthlaw.deploy.card import Card, Model
+from depthlaw.deploy.onnx_nodes import NodeWriter
 from depthlaw.errors import DepthlawError, require_torch
+from depthlaw.model.layered import LayeredNetwork
 from depthlaw.model.weights import Weights
 from depthlaw.store.records import DamagedFileError, parse_record
 from depthlaw.support.outputs import MODEL_MARK
@@ -22,13 +23,13 @@ from depthlaw.support.terminal import counted
 
 OPSET = 18
 IR_VERSION = 8
-"""The earliest that has this opset, so that older runtimes open the file."""
+"""This is the earliest version of the format that has the opset, so that older runtimes open the file."""
 FATAL_ONLY = 4
-"""ONNX Runtime's level of logging at which it does not print the errors that it also raises."""
+"""At this level of logging, ONNX Runtime does not print the errors that it also raises."""
 
 
 def as_onnx(model: Model) -> bytes:
-    """The first form of the model that ONNX Runtime runs, and that gives the answers of all its examples."""
+    """Returns the first form of the model that ONNX Runtime runs, and that gives the answers of all its examples."""
     problem = ""
     for graph in _graphs(model):
         content = _serialised(graph, model.card)
@@ -48,9 +49,9 @@ def as_onnx(model: Model) -> bytes:
 
 
 def _graphs(model: Model) -> Iterator[onnx.GraphProto]:
-    """The ways to write a model, from the fastest."""
+    """Yields the graphs that may hold the model, starting with the one that runs fastest."""
     if isinstance(model.state, Weights):
-        yield _stack_graph(model.card, model.state)
+        yield _graph_of_layers(model.card, model.state)
         return
     require_torch("exporting this model")
     from depthlaw.deploy.torch_modules import traced_for_batches, traced_for_one_image
@@ -84,33 +85,18 @@ def _brief(error: BaseException) -> str:
     return " ".join(str(error).split())[:200]
 
 
-def _stack_graph(card: Card, weights: Weights) -> onnx.GraphProto:
-    run, stack, constants = card.run(), card.stack(), []
-    nodes: list[onnx.NodeProto] = []
-    shape = (stack.channels, stack.grid, stack.grid)
-
-    def constant(name: str, values: Any, dtype: type = np.float32) -> str:
-        constants.append(numpy_helper.from_array(np.array(values, dtype), name))
-        return name
-
-    def node(operator: str, *inputs: str, output: str | None = None, **attributes: Any) -> str:
-        output = output or f"{operator}_{len(nodes)}"
-        nodes.append(helper.make_node(operator, inputs, [output], **attributes))
-        return output
-
+def _graph_of_layers(card: Card, weights: Weights) -> onnx.GraphProto:
+    """Returns a graph that averages images to the grid, standardises them and runs the network's layers."""
+    run, network, writer = card.run(), card.network(), NodeWriter(weights)
+    assert isinstance(network, LayeredNetwork)
     rows, columns = card.averaging()
-    h = node("MatMul", constant("rows", rows), node("MatMul", "images", constant("columns", columns)))
-    h = node("Div", node("Sub", h, constant("mean", run.mean)), constant("sd", run.sd))
-    for at, layer in enumerate(weights.layers):
-        taps = (layer.kernel[:-1] - layer.kernel[-1]).reshape(-1, stack.channels, stack.kernel, stack.kernel)
-        geometry: dict[str, Any] = {"pads": [stack.radius] * 4, "dilations": [stack.dilation] * 2}
-        z = node("Conv", h, constant(f"kernel{at}", taps.swapaxes(0, 1)), **geometry)
-        gain, bias = constant(f"gain{at}", layer.gain.reshape(shape)), constant(f"bias{at}", layer.bias.reshape(shape))
-        y = node("LayerNormalization", z, gain, bias, axis=1, epsilon=1e-5)
-        h = node("Relu", node("Add", y, h) if stack.residual and at else y)
-    features = node("Flatten", node("GlobalAveragePool", h) if stack.pooled else h)
-    node("Gemm", features, constant("head", weights.head), constant("head_bias", weights.head_bias), output="logits")
-    return _whole_graph("stack", card, nodes, constants)
+    x = writer.node("MatMul", "images", writer.constant("columns", columns))
+    x = writer.node("MatMul", writer.constant("rows", rows), x)
+    x = writer.node("Sub", x, writer.constant("mean", run.mean))
+    x = writer.node("Div", x, writer.constant("sd", run.sd))
+    writer.layers(network.layers, x)
+    writer.nodes[-1].output[0] = "logits"
+    return _whole_graph(network.model, card, writer.nodes, writer.constants)
 
 
 def _whole_graph(
@@ -123,7 +109,7 @@ def _whole_graph(
 
 
 class OnnxModel:
-    """A graph that ONNX Runtime runs. It is given the bytes, so a graph can read no other file."""
+    """Runs an exported graph on ONNX Runtime, which is given only its bytes, so that it can read no other file."""
 
     def __init__(self, content: bytes, path: Path) -> None:
         import onnxruntime

@@ -1,4 +1,4 @@
-"""Any kind of model as a function from images to logits."""
+"""Turns any kind of model into a function from images to logits."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Models as safetensors files."""
+"""Writes models as safetensors files, and reads them back."""
 
 import hashlib
 from pathlib import Path
@@ -9,20 +9,21 @@ from safetensors import SafetensorError, safe_open
 
 from depthlaw.deploy.card import Card, Model, SweptRun
 from depthlaw.model.code import ModelCode
+from depthlaw.model.families import is_measured
+from depthlaw.model.layered import LayeredNetwork
 from depthlaw.model.weights import ModuleState, Weights
 from depthlaw.store.records import DamagedFileError, parse_record
 from depthlaw.support.outputs import MODEL_MARK
 
 
 def as_safetensors(model: Model) -> bytes:
-    tensors = model.state.tensors if isinstance(model.state, ModuleState) else model.state.named()
-    packed = {name: np.array(array, order="C") for name, array in tensors.items()}
+    packed = {name: np.array(array, order="C") for name, array in model.state.tensors.items()}
     card = model.card.model_copy(update={"weights_sha256": _sha256(packed)})
     return safetensors.numpy.save(packed, {MODEL_MARK: card.model_dump_json()})
 
 
 def read_safetensors(path: Path, code: ModelCode | None) -> Model | None:
-    """None for a safetensors file that is not an exported model."""
+    """Reads an exported model. Returns None for a safetensors file that `depthlaw export` did not write."""
     try:
         with safe_open(path, "np") as file:
             if MODEL_MARK not in (metadata := file.metadata() or {}):
@@ -34,10 +35,12 @@ def read_safetensors(path: Path, code: ModelCode | None) -> Model | None:
     card.check_weights(_sha256(tensors), path)
     if not ModuleState(tensors).finite():
         raise DamagedFileError(path, "some of its weights are NaN or infinite")
-    if not (isinstance(card.origin, SweptRun) and card.origin.settings.model == "stack"):
+    if not isinstance(card.origin, SweptRun) or is_measured(card.origin.settings):
         return Model(card, ModuleState(tensors), code)
+    network = card.network()
+    assert isinstance(network, LayeredNetwork)
     try:
-        return Model(card, Weights.from_named(tensors, card.stack()))
+        return Model(card, Weights.checked(tensors, network))
     except (KeyError, ValueError) as error:
         raise DamagedFileError(path, "its weights do not fit its description") from error
 

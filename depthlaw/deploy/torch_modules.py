@@ -1,4 +1,4 @@
-"""Exported and trained models as PyTorch modules that do their own resizing and standardising."""
+"""Wraps exported and trained models as PyTorch modules that do their own resizing and standardising."""
 
 import io
 import warnings
@@ -32,7 +32,7 @@ class Classifier(nn.Module):
         try:
             if isinstance(origin, SweptRun):
                 self.network = module_with(
-                    model.card.stack(model.code), model.state, origin.settings.outside == "learned"
+                    model.card.network(model.code), model.state, origin.settings.outside == "learned"
                 )
                 buffers = dict(zip(("rows", "columns"), model.card.averaging(), strict=True))
                 moments = (origin.mean,), (origin.sd,)
@@ -62,7 +62,7 @@ class Classifier(nn.Module):
         return logits_of(self.network, self.prepared(images))
 
     def prepared(self, images: Tensor) -> Tensor:
-        """The images as the network took them in training."""
+        """Resizes and standardises images as they were for the network in training."""
         if isinstance(self.card.origin, SweptRun):
             images = self.get_buffer("rows") @ images @ self.get_buffer("columns")
         images = (images - self.get_buffer("mean")) / self.get_buffer("sd")
@@ -84,7 +84,7 @@ class _OneImage(nn.Module):
 
 
 class Frozen(nn.Module):
-    """An ONNX graph as a module. It has no parameters, and passes no gradient."""
+    """Wraps an ONNX graph as a module, which has no parameters, and passes no gradient."""
 
     def __init__(self, card: Card, run: Function) -> None:
         super().__init__()
@@ -95,7 +95,7 @@ class Frozen(nn.Module):
 
 
 def of_checkpoint(path: Path) -> Model:
-    """Refuses a ResNet whose training has not finished."""
+    """Reads the model in a ResNet's checkpoint, and refuses one whose training has not finished."""
     checkpoint = load_checkpoint(path)
     record = checkpoint.record
     if (done := len(record.history)) < record.recipe.epochs:
@@ -121,7 +121,7 @@ def of_checkpoint(path: Path) -> Model:
 
 
 def as_function(module: nn.Module, code: ModelCode | None = None) -> Function:
-    """A module that draws random numbers in predicting draws the same ones in every call."""
+    """Wraps a module as a function of NumPy images. If it draws random numbers, they are the same in every call."""
 
     def logits(images: np.ndarray) -> np.ndarray:
         with users_code(code, "in predicting"), torch.no_grad(), RandomStream(0).active():
@@ -131,7 +131,7 @@ def as_function(module: nn.Module, code: ModelCode | None = None) -> Function:
 
 
 def fingerprint(model: Model) -> tuple[tuple[float, ...], ...]:
-    """The logits that `SweptRun.fingerprint` keeps, or none if they are not finite."""
+    """Returns the logits that `SweptRun.fingerprint` keeps, or none if they are not finite."""
     logits = as_function(Classifier(model), model.code)(made_up_images(FINGERPRINTED_IMAGES, model.card.shape))
     return tuple(map(tuple, logits.tolist())) if np.isfinite(logits).all() else ()
 
@@ -154,7 +154,7 @@ def _traced(
     names: list[str],
     axes: dict[str, dict[int, str]],
 ) -> bytes:
-    """`names` are those of the input and of the output."""
+    """Traces a module on an example, and returns it as ONNX. `names` are those of the input and of the output."""
     file = io.BytesIO()
     options: dict[str, Any] = {"input_names": names[:1], "output_names": names[1:], "dynamic_axes": axes}
     with (

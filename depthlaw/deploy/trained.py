@@ -26,8 +26,8 @@ def trained_model(
     state: Weights | ModuleState,
     goal: Goal,
 ) -> Model:
-    """`data` is the dataset as the run took it, and `goal` is what the run was chosen for."""
-    settings, stack, parts = group.settings, group.stack, split_for(dataset, group.settings)
+    """Returns a run as a model. `data` is the dataset as the run took it, and `goal` is what it was chosen for."""
+    settings, network, parts = group.settings, group.stack, split_for(dataset, group.settings)
     pixels, shape = PixelScale.measure(dataset), dataset.images.shape[1:]
     white = np.iinfo(dataset.images.dtype).max * pixels.share_of(dataset.value_range)
     cell = np.prod([averaging_matrix(size, run.grid, settings.detail)[0].sum() for size in shape[:2]])
@@ -35,11 +35,11 @@ def trained_model(
     origin = SweptRun(
         settings=settings,
         key=run.key,
-        channels=stack.channels,
+        channels=network.channels,
         mean=mean,
         sd=sd,
         goal=Goal(**goal.model_dump(include=set(Goal.model_fields))),
-        imports=dict(stack.code.imports) if stack.code else {},
+        imports=dict(network.code.imports) if network.code else {},
     )
     card = Card(
         format=max(3 if origin.imports else 2, settings.format()),
@@ -53,8 +53,8 @@ def trained_model(
     shown = parts.held_out[:IMAGES]
     images = np.ascontiguousarray(dataset.images[shown].transpose(0, 3, 1, 2) / white, np.float32)
     inputs = data.images[data.n_train :][: len(shown)]
-    model = Model(card, state, stack.code, make_examples(images, inputs, _answers(engine, group, state)))
-    if not stack.code:
+    model = Model(card, state, network.code, make_examples(images, inputs, _answers(engine, group, state)))
+    if not network.code:
         return model
     from depthlaw.deploy.torch_modules import fingerprint
 
@@ -63,7 +63,7 @@ def trained_model(
 
 
 def _answers(engine: Engine, group: RunGroup, state: Weights | ModuleState) -> Function:
-    """The trained network's logits if it is a PyTorch module, and otherwise the classes that its engine gives."""
+    """Returns a function that gives the trained network's logits on the torch engine, and its classes on any other."""
     if group.on_torch:
         from depthlaw.deploy.torch_modules import as_function
         from depthlaw.engines.pytorch.modules import module_with

@@ -1,4 +1,4 @@
-"""What every engine offers."""
+"""These protocols say what every engine offers, and the functions are those that the engines share."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -7,23 +7,22 @@ import numpy as np
 
 from depthlaw.data.grids import GridData
 from depthlaw.errors import DepthlawError
-from depthlaw.model.stack import Stack
 from depthlaw.model.weights import ModuleState, Weights
 from depthlaw.settings.sweep import Recipe
 
 
 class StoppedError(Exception):
-    """Raised in a worker once its `Progress` says to stop."""
+    """A worker raises this once its `Progress` has been told to stop."""
 
 
 class Progress:
-    """Shared by a worker and whoever waits for it: how far it has come, and whether it should stop."""
+    """Tells whoever waits for a worker how far it has come, and tells the worker when to stop."""
 
     def __init__(self) -> None:
         self.passes = 0.0
-        """Images done by each run of the group. A prediction counts as a third of a training pass."""
+        """This counts the images that each run has trained on. An image that it predicted counts as a third."""
         self.stop_flag = np.zeros(1, np.int32)
-        """An array, so that the CPU kernels can read it in the middle of a step."""
+        """The flag is an array, so that the CPU kernels can read it in the middle of a step."""
 
     def stop(self) -> None:
         self.stop_flag[0] = 1
@@ -35,13 +34,13 @@ class Progress:
 
 
 class Trainer(Protocol):
-    """A group of runs that share a stack and data, and advance together."""
+    """Trains a group of runs that share a network and data, and advance together."""
 
     def epoch(self, orders: np.ndarray, rates: np.ndarray) -> np.ndarray:
-        """Train on `orders[run]` with the `rates` of each step. Returns each run's mean loss."""
+        """Trains each run on the images `orders[run]`, at each step's `rates`. Returns each run's mean loss."""
 
     def predict(self) -> np.ndarray:
-        """[run, image]: the class of every image in the data, or -1 where the logits are not finite."""
+        """Returns [run, image]: the predicted class of every image, or -1 where the logits are not finite."""
 
     def weights(self) -> Sequence[Weights | ModuleState]: ...
 
@@ -49,28 +48,36 @@ class Trainer(Protocol):
 class Engine(Protocol):
     name: str
     implements: frozenset[str]
-    """Of the settings that are declared as needing an engine's support, those that this one has."""
+    """This names the settings that the engine supports, among those that are declared with `engine=True`."""
 
     def hardware(self) -> str: ...
 
     def versions(self) -> dict[str, str]:
-        """Of the libraries that only this engine uses."""
+        """Returns the versions of the libraries that only this engine uses."""
 
     def workers(self, jobs: int) -> int:
-        """How many groups to train at a time, given `jobs` cores."""
+        """Returns how many groups to train at a time, given `jobs` cores."""
 
     def most_runs(self) -> int:
-        """The largest group worth making."""
+        """Returns the most runs that are worth training as one group."""
 
     def free_bytes(self) -> int: ...
 
-    def bytes_needed(self, stack: Stack, recipe: Recipe, runs: int, images: int) -> int:
-        """The memory that a group takes, on data of that many images."""
+    def bytes_needed(self, network: Any, recipe: Recipe, runs: int, images: int, /) -> int:
+        """Returns the memory that a group of runs takes, on data of that many images."""
 
     def trainer(
-        self, stack: Stack, recipe: Recipe, data: GridData, initial: Sequence[Any], progress: Progress
+        self, network: Any, recipe: Recipe, data: GridData, initial: Sequence[Any], progress: Progress, /
     ) -> Trainer:
-        """`initial` has each run's `Weights`, or for a model other than the stack its `ModuleState`."""
+        """Returns a trainer of the network, or raises `cannot_train` if the engine lacks one of its layers.
+
+        `initial` has each run's `Weights`, or its `ModuleState` if the network is a PyTorch module.
+        """
+
+
+def cannot_train(engines: str, what: str) -> DepthlawError:
+    """Returns the error with which an engine refuses a network or a layer, rather than train something else."""
+    return DepthlawError(f"{engines} cannot train {what}. Choose another engine.")
 
 
 def check_implemented(recipe: Recipe, engine_name: str, implements: frozenset[str]) -> None:
@@ -82,6 +89,9 @@ def check_implemented(recipe: Recipe, engine_name: str, implements: frozenset[st
 
 
 def mean_loss(parts: np.ndarray) -> np.ndarray:
-    """From the kernels' [run, image, 2]: the softmax's denominator, and how far the label's logit is below the top."""
+    """Returns each run's mean cross-entropy from the [run, image, 2] that the C++ and CUDA kernels write.
+
+    The two numbers are the softmax's denominator, and how far the label's logit is below the largest.
+    """
     with np.errstate(all="ignore"):
         return (np.log(parts[..., 0], dtype=np.float64) + parts[..., 1]).mean(axis=-1)

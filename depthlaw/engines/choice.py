@@ -6,12 +6,13 @@ from depthlaw.engines.cuda.device import NoGpuError, load_cupy
 from depthlaw.engines.cuda.engine import CudaEngine
 from depthlaw.engines.dense import DenseEngine
 from depthlaw.errors import DepthlawError, require_torch
-from depthlaw.model.stack import Stack
+from depthlaw.model.layered import LayeredNetwork
+from depthlaw.model.network import Network
 from depthlaw.model.weights import ModuleState, Weights, initial_weights
 
 
 def choose_engine(name: str) -> tuple[Engine, str | None]:
-    """The engine, and why it uses no GPU if it could have. An engine asked for by name is never swapped."""
+    """Returns the engine, and the reason if it looked for a GPU in vain. An engine that is named is never swapped."""
     if name == "torch":
         require_torch("the torch engine")
         from depthlaw.engines.pytorch.engine import TorchEngine
@@ -28,9 +29,10 @@ def choose_engine(name: str) -> tuple[Engine, str | None]:
         return (DenseEngine() if name == "dense" else CpuEngine()), str(reason)
 
 
-def initial_state(stack: Stack, seed: int) -> Weights | ModuleState:
-    if stack.model == "stack":
-        return initial_weights(stack, seed)
+def initial_state(network: Network, seed: int) -> Weights | ModuleState:
+    """Returns the weights from which the run of this seed starts, on any engine."""
+    if isinstance(network, LayeredNetwork):
+        return initial_weights(network, seed)
     from depthlaw.engines.pytorch.modules import build_module, module_state
 
-    return ModuleState(module_state(build_module(stack, seed)).tensors, seed)
+    return ModuleState(module_state(build_module(network, seed)).tensors, seed)

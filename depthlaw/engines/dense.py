@@ -1,21 +1,37 @@
-"""The reference engine: each convolution as a product with a dense matrix, on NumPy or CuPy.
+"""The reference engine computes each convolution as a product with a dense matrix, on NumPy or CuPy.
 
 `windowed` says which weight sits at each entry of that matrix, and `FixedScatter` folds the matrix's gradient back
 onto the weights. The fast engines compute the same function without ever building the matrix.
+
+Each kind of layer is one function here, which returns the layer's output and its backward pass.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
 
 from depthlaw.data.grids import GridData
-from depthlaw.engines.base import Progress
+from depthlaw.engines.base import Progress, cannot_train
 from depthlaw.engines.cuda.device import gpu_free_bytes, gpu_name
-from depthlaw.model.schedule import HEAD, KERNELS, OTHERS
-from depthlaw.model.stack import Stack
-from depthlaw.model.weights import Array, Layer, Weights
+from depthlaw.model.layered import LayeredNetwork
+from depthlaw.model.layers import (
+    NORM_EPSILON,
+    Convolution,
+    GlobalAveragePool,
+    Layer,
+    LayerNorm,
+    LinearHead,
+    ReLU,
+    Residual,
+    Shape,
+    flattened,
+)
+from depthlaw.model.network import Network
+from depthlaw.model.tensors import Array, Tensor
+from depthlaw.model.weights import Weights
 from depthlaw.settings.sweep import Recipe
 from depthlaw.support import machine
 
@@ -24,15 +40,15 @@ PREDICT_BATCH = 1024
 
 class Window(NamedTuple):
     indices: np.ndarray
-    """The flat [input element, output element] matrix of indices into the weights."""
+    """This is the flat [input element, output element] matrix of indices into the weights."""
     weights: int
-    """How many weights there are. The last stands everywhere outside the window."""
+    """This counts the weights. The last of them stands everywhere outside the window."""
     outputs: int
     macs: int
 
 
 def windowed(grid: int, c_in: int, k: int, c_out: int) -> Window:
-    """Spread a k x k kernel, stored [c_in, c_out, k, k], over the matrix that convolves a flat image with it."""
+    """Spreads a k x k kernel, stored [c_in, c_out, k, k], over the matrix that convolves a flat image with it."""
     taps = c_in * c_out * k * k
     row, column = np.divmod(np.arange(grid * grid, dtype=np.int32), grid)
     down, across = row[:, None] - row + k // 2, column[:, None] - column + k // 2
@@ -43,7 +59,7 @@ def windowed(grid: int, c_in: int, k: int, c_out: int) -> Window:
 
 
 class FixedScatter:
-    """`out[indices[i]] += values[i]` in an order that the indices fix, so a rerun gives the same sums.
+    """Computes `out[indices[i]] += values[i]` in an order that the indices fix, so a rerun gives the same sums.
 
     A weight with up to `cap` entries gets a padded row in a table. One with more, such as the weight outside the
     window, is summed by itself so that it does not widen the table.
@@ -70,87 +86,169 @@ class FixedScatter:
         return sums
 
 
-class _Kept(NamedTuple):
-    """What a layer's backward pass needs from its forward pass."""
+Backward = Callable[[Array, Weights], Array]
+"""Takes the loss's gradient at a layer's output, and returns that at its input. It also stores the gradients of the
+layer's tensors in the `Weights` that it is given."""
 
-    input: Array
-    deviation: Array
-    normed: Array
-    active: Array
+
+def convolution(
+    layer: Convolution, matrix: Array, scatter: FixedScatter, x: Array, learned: bool, first: bool
+) -> tuple[Array, Backward]:
+    """Multiplies by the convolution's matrix. The `first` layer's input is the images, which need no gradient."""
+
+    def backward(d_y: Array, gradient: Weights) -> Array:
+        gradient[layer.kernel] = scatter(x.T @ d_y)
+        if not learned:
+            gradient[layer.kernel][-1] = 0
+        return None if first else d_y @ matrix.T
+
+    return x @ matrix, backward
+
+
+def layer_norm(layer: LayerNorm, weights: Weights, x: Array, xp: ModuleType) -> tuple[Array, Backward]:
+    deviation = xp.sqrt(x.var(axis=1, keepdims=True) + NORM_EPSILON)
+    normed = (x - x.mean(axis=1, keepdims=True)) / deviation
+
+    def backward(d_y: Array, gradient: Weights) -> Array:
+        gradient[layer.gain] = (d_y * normed).sum(axis=0)
+        gradient[layer.bias] = d_y.sum(axis=0)
+        d_normed = d_y * weights[layer.gain]
+        slope = (d_normed * normed).mean(axis=1, keepdims=True)
+        return (d_normed - d_normed.mean(axis=1, keepdims=True) - normed * slope) / deviation
+
+    return normed * weights[layer.gain] + weights[layer.bias], backward
+
+
+def relu(x: Array, xp: ModuleType) -> tuple[Array, Backward]:
+    active = x > 0
+
+    def backward(d_y: Array, gradient: Weights) -> Array:
+        return d_y * active
+
+    return xp.maximum(x, 0), backward
+
+
+def residual(x: Array, branch: Array, branch_backward: Backward) -> tuple[Array, Backward]:
+    def backward(d_y: Array, gradient: Weights) -> Array:
+        return branch_backward(d_y, gradient) + d_y
+
+    return branch + x, backward
+
+
+def global_average_pool(layer: GlobalAveragePool, x: Array) -> tuple[Array, Backward]:
+    positions = layer.input.positions
+
+    def backward(d_y: Array, gradient: Weights) -> Array:
+        return (d_y / positions).repeat(positions, axis=1)
+
+    return x.reshape(len(x), -1, positions).mean(axis=2), backward
+
+
+def linear_head(layer: LinearHead, weights: Weights, x: Array) -> tuple[Array, Backward]:
+    def backward(d_y: Array, gradient: Weights) -> Array:
+        gradient[layer.weight] = x.T @ d_y
+        gradient[layer.bias] = d_y.sum(axis=0)
+        return d_y @ weights[layer.weight].T
+
+    return x @ weights[layer.weight] + weights[layer.bias], backward
+
+
+Matrices = dict[Convolution, Array]
 
 
 class DenseStack:
-    """The stack's loss and gradient, in the precision of the arrays that it is given."""
+    """Computes the loss and the gradient of a list of layers, in the precision of the arrays that it is given.
 
-    def __init__(self, stack: Stack, learned: bool = True, xp: ModuleType = np) -> None:
-        self.stack, self.learned, self.xp = stack, learned, xp
-        # The first layer has one shape, and all the others share another.
-        windows = [windowed(stack.grid, stack.inputs_of(at), 3, stack.channels) for at in range(min(2, stack.depth))]
-        self.indices = [xp.asarray(window.indices.reshape(-1, window.outputs)) for window in windows]
-        self.scatters = [FixedScatter(window.indices, window.weights, xp=xp) for window in windows]
+    Activations are [image, element]. `learned` says whether the weights outside the windows are trained.
+    """
 
-    def matrices(self, weights: Weights) -> list[Array]:
-        return [layer.kernel[self.indices[min(at, 1)]] for at, layer in enumerate(weights.layers)]
+    def __init__(self, network: Network, learned: bool = True, xp: ModuleType = np) -> None:
+        if not isinstance(network, LayeredNetwork):
+            raise cannot_train("the dense engine", f"the model {network.model}")
+        self.layers, self.tensors, self.learned, self.xp = network.layers, network.tensors, learned, xp
 
-    def forward(self, weights: Weights, matrices: list[Array], images: Array) -> tuple[Array, Array, list[_Kept]]:
-        """The logits, the features that the head read, and what each layer kept."""
-        xp, kept = self.xp, []
-        h = images.reshape(len(images), -1)
-        for at, (layer, matrix) in enumerate(zip(weights.layers, matrices, strict=True)):
-            z = h @ matrix
-            deviation = xp.sqrt(z.var(axis=1, keepdims=True) + 1e-5)
-            normed = (z - z.mean(axis=1, keepdims=True)) / deviation
-            y = normed * layer.gain + layer.bias
-            if self.stack.residual and at:
-                y = y + h
-            kept.append(_Kept(h, deviation, normed, y > 0))
-            h = xp.maximum(y, 0)
-        features = h.reshape(len(h), self.stack.channels, -1).mean(axis=2) if self.stack.pooled else h
-        return features @ weights.head + weights.head_bias, features, kept
+        @cache  # convolutions of one shape share their indices, which are as large as a matrix
+        def spread(image: Shape, size: int, channels: int) -> tuple[Array, FixedScatter]:
+            window = windowed(image.rows, image.channels, size, channels)
+            indices = xp.asarray(window.indices.reshape(-1, window.outputs))
+            return indices, FixedScatter(window.indices, window.weights, xp=xp)
+
+        self.indices: dict[Convolution, Array] = {}
+        self.scatters: dict[Convolution, FixedScatter] = {}
+        for layer in flattened(self.layers):
+            if isinstance(layer, Convolution):
+                if layer.dilation != 1:
+                    raise cannot_train("the dense engine", "a dilated convolution")
+                self.indices[layer], self.scatters[layer] = spread(layer.input, layer.size, layer.channels)
+
+    def matrices(self, weights: Weights) -> Matrices:
+        """Builds the matrix of each convolution. The matrices serve until the weights change."""
+        return {layer: weights[layer.kernel][indices] for layer, indices in self.indices.items()}
+
+    def forward(self, weights: Weights, matrices: Matrices, images: Array) -> tuple[Array, Backward]:
+        """Returns the logits, and the backward pass that starts from their gradient."""
+        return self._through(self.layers, weights, matrices, images.reshape(len(images), -1))
+
+    def _through(
+        self, layers: Sequence[Layer], weights: Weights, matrices: Matrices, x: Array
+    ) -> tuple[Array, Backward]:
+        backward_passes = []
+        for layer in layers:
+            x, backward_pass = self._layer(layer, weights, matrices, x)
+            backward_passes.append(backward_pass)
+
+        def backward(d_y: Array, gradient: Weights) -> Array:
+            for backward_pass in reversed(backward_passes):
+                d_y = backward_pass(d_y, gradient)
+            return d_y
+
+        return x, backward
+
+    def _layer(self, layer: Layer, weights: Weights, matrices: Matrices, x: Array) -> tuple[Array, Backward]:
+        match layer:
+            case Convolution():
+                first = layer is self.layers[0]
+                return convolution(layer, matrices[layer], self.scatters[layer], x, self.learned, first)
+            case LayerNorm():
+                return layer_norm(layer, weights, x, self.xp)
+            case ReLU():
+                return relu(x, self.xp)
+            case Residual():
+                return residual(x, *self._through(layer.branch, weights, matrices, x))
+            case GlobalAveragePool():
+                return global_average_pool(layer, x)
+            case LinearHead():
+                return linear_head(layer, weights, x)
+        raise cannot_train("the dense engine", f"the layer {type(layer).__name__}")
 
     def gradient(self, weights: Weights, images: Array, labels: Array) -> tuple[float, Weights]:
-        """The mean cross-entropy and its gradient."""
-        xp, stack = self.xp, self.stack
-        matrices = self.matrices(weights)
-        logits, features, kept = self.forward(weights, matrices, images)
+        """Returns the mean cross-entropy of a batch, and its gradient."""
+        xp = self.xp
+        logits, backward = self.forward(weights, self.matrices(weights), images)
         shifted = logits - logits.max(axis=1, keepdims=True)
         odds = xp.exp(shifted)
         total = odds.sum(axis=1, keepdims=True)
         loss = (xp.log(total[:, 0]) - shifted[xp.arange(len(labels)), labels]).mean()
-        d_logits = (odds / total - (labels[:, None] == xp.arange(stack.classes))) / len(labels)
-
-        d_h = d_logits @ weights.head.T
-        if stack.pooled:
-            d_h = xp.repeat(d_h / stack.grid**2, stack.grid**2, axis=1)
-        layers: list[Layer] = []
-        for at in reversed(range(stack.depth)):
-            h, deviation, normed, active = kept[at]
-            d_y = d_h * active
-            d_normed = d_y * weights.layers[at].gain
-            slope = (d_normed * normed).mean(axis=1, keepdims=True)
-            d_z = (d_normed - d_normed.mean(axis=1, keepdims=True) - normed * slope) / deviation
-            d_kernel = self.scatters[min(at, 1)](h.T @ d_z)
-            if not self.learned:
-                d_kernel[-1] = 0
-            layers.insert(0, Layer(d_kernel, (d_y * normed).sum(axis=0), d_y.sum(axis=0)))
-            if at:
-                d_h = d_z @ matrices[at].T + (d_y if stack.residual else 0)
-        return float(loss), Weights(layers, features.T @ d_logits, d_logits.sum(axis=0))
+        d_logits = (odds / total - (labels[:, None] == xp.arange(logits.shape[1]))) / len(labels)
+        gradient = Weights(dict.fromkeys(weights.tensors))
+        backward(d_logits, gradient)
+        return float(loss), gradient
 
 
 class Adam:
-    """Steps `weights` in place."""
+    """Updates `weights` in place by Adam, with decoupled weight decay."""
 
-    def __init__(self, weights: Weights) -> None:
-        self.weights = weights
-        self.moments = [(array * 0, array * 0) for array in weights.arrays()]
+    def __init__(self, tensors: Sequence[Tensor], weights: Weights) -> None:
+        self.tensors, self.weights = tensors, weights
+        self.first_moments = weights.map(lambda array: array * 0)
+        self.second_moments = weights.map(lambda array: array * 0)
 
     def step(self, gradient: Weights, rates: list[list[float]]) -> None:
-        """`rates` is one step of `schedule.epoch_rates`."""
-        groups = [KERNELS, OTHERS, OTHERS] * len(gradient.layers) + [HEAD, OTHERS]
-        arrays = zip(self.weights.arrays(), gradient.arrays(), self.moments, groups, strict=True)
-        for weight, g, (first, second), group in arrays:
-            rate, correction, shrink = rates[group]
+        """Takes one step. `rates` is that step's row of `schedule.epoch_rates`."""
+        for tensor in self.tensors:
+            weight, g = self.weights[tensor], gradient[tensor]
+            first, second = self.first_moments[tensor], self.second_moments[tensor]
+            rate, correction, shrink = rates[tensor.rate_group]
             first[...] = 0.9 * first + 0.1 * g
             second[...] = 0.999 * second + 0.001 * g * g
             weight += shrink * weight
@@ -164,7 +262,7 @@ class DenseTrainer:
         xp = model.xp
         self.model, self.batch, self.progress = model, batch, progress
         self.images, self.labels = xp.asarray(data.images), xp.asarray(data.labels)
-        self.runs = [Adam(Weights.from_arrays([xp.array(part) for part in each.arrays()])) for each in initial]
+        self.runs = [Adam(model.tensors, weights.map(xp.array)) for weights in initial]
 
     def _to_host(self, array: Array) -> np.ndarray:
         return np.array(array) if self.model.xp is np else array.get()
@@ -194,7 +292,7 @@ class DenseTrainer:
         return guesses
 
     def weights(self) -> list[Weights]:
-        return [Weights.from_arrays([self._to_host(part) for part in run.weights.arrays()]) for run in self.runs]
+        return [run.weights.map(self._to_host) for run in self.runs]
 
 
 class DenseEngine:
@@ -219,13 +317,13 @@ class DenseEngine:
     def free_bytes(self) -> int:
         return machine.free_bytes() if self.xp is np else gpu_free_bytes(self.xp)
 
-    def bytes_needed(self, stack: Stack, recipe: Recipe, runs: int, images: int) -> int:
-        entries = stack.hidden * (stack.inputs * stack.grid**2 + (stack.depth > 1) * stack.hidden)
-        activations = 4 * stack.depth * stack.hidden * max(PREDICT_BATCH, min(recipe.batch, images))
-        return 4 * (entries * (runs * stack.depth + 6) + activations + 6 * runs * stack.values)
+    def bytes_needed(self, network: Network, recipe: Recipe, runs: int, images: int) -> int:
+        entries = network.hidden * (network.inputs * network.grid**2 + (network.depth > 1) * network.hidden)
+        activations = 4 * network.depth * network.hidden * max(PREDICT_BATCH, min(recipe.batch, images))
+        return 4 * (entries * (runs * network.depth + 6) + activations + 6 * runs * network.values)
 
     def trainer(
-        self, stack: Stack, recipe: Recipe, data: GridData, initial: Sequence[Weights], progress: Progress
+        self, network: Network, recipe: Recipe, data: GridData, initial: Sequence[Weights], progress: Progress
     ) -> DenseTrainer:
-        model = DenseStack(stack, recipe.outside == "learned", self.xp)
+        model = DenseStack(network, recipe.outside == "learned", self.xp)
         return DenseTrainer(model, recipe.batch, data, initial, progress)

@@ -1,1 +1,1 @@
-"""What is trained: its shape, costs, initial weights and rates."""
+"""This package describes what is trained: layers, the families of networks, initial weights and learning rates."""

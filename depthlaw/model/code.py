@@ -1,4 +1,4 @@
-"""A user's model: a function in a Python file."""
+"""A user's model is a function in a Python file. This module reads and identifies the file without running it."""
 
 import hashlib
 from collections.abc import Mapping
@@ -13,18 +13,18 @@ MAX_BYTES = 10**6
 
 @dataclass(frozen=True)
 class ModelCode:
-    """Made only from a name that the user gave, never from stored results. Making one runs nothing."""
+    """Holds a user's model. It is made only from a name that the user gave, never from stored results."""
 
     path: str
     function: str
     source: bytes
-    """It travels with the runs, so a cluster's workers need no copy of the file."""
+    """The source travels with the runs, so a cluster's workers need no copy of the file."""
     imports: tuple[tuple[str, str], ...] = ()
-    """The name and the SHA-256 of each of the user's own modules that the file imports."""
+    """This has the name and the SHA-256 of each of the user's own modules that the file imports."""
 
     @classmethod
     def read(cls, name: str) -> "ModelCode":
-        """`name` is FILE.py:FUNCTION."""
+        """Reads the model that a name of the form FILE.py:FUNCTION points to."""
         file, _, function = name.rpartition(":")
         path = Path(file).expanduser().absolute()
         if not path.is_file() or path.stat().st_size > MAX_BYTES:

@@ -1,15 +1,23 @@
-"""From a study's settings to the network that it trains at a grid and depth."""
+"""Turns a study's settings into the network that it trains at a grid and depth."""
 
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from depthlaw.model.code import ModelCode
-from depthlaw.model.stack import Counts, Stack
+from depthlaw.model.layered import LayeredNetwork
+from depthlaw.model.module_network import ModuleNetwork
+from depthlaw.model.network import Counts
+from depthlaw.model.stack import Stack
+from depthlaw.model.widths import stated_channels
 from depthlaw.settings.sweep import Recipe
+
+LAYERED_FAMILIES: Mapping[str, Callable[[Recipe, int, int, int, int], LayeredNetwork]] = {"stack": Stack.of}
+"""Each of these models is a list of layers, made from a recipe, a grid, a depth, input channels and classes."""
 
 
 def is_measured(recipe: Recipe) -> bool:
-    """Whether the model's costs have to be counted from a PyTorch module, and stored."""
-    return recipe.model != "stack"
+    """Says whether the model is a PyTorch module, whose costs have to be counted by running it and then stored."""
+    return recipe.model not in LAYERED_FAMILIES
 
 
 def network_of(
@@ -20,9 +28,9 @@ def network_of(
     classes: int,
     code: ModelCode | None = None,
     counts: Counts | None = None,
-) -> Stack:
-    """`code` is a user's model, and `counts` are the costs of a model that `is_measured`."""
-    stack = Stack.of(recipe, grid, depth, inputs, classes)
+) -> Any:
+    """Returns the recipe's `Network`. `code` is a user's model, and `counts` are the costs of a measured model."""
     if not is_measured(recipe):
-        return stack
-    return replace(stack, code=code, counts=counts, channels=counts.channels if counts else stack.channels)
+        return LAYERED_FAMILIES[recipe.model](recipe, grid, depth, inputs, classes)
+    channels = counts.channels if counts else stated_channels(recipe, grid)
+    return ModuleNetwork(grid, depth, channels, inputs, classes, recipe.model, code, counts)

@@ -9,11 +9,11 @@ from pathlib import Path
 
 IMPORTERS = ("import_module", "__import__")
 IN_USE = ("depthlaw", "torch", "numpy")
-"""These are libraries even when they run from a checkout."""
+"""These packages count as libraries even when they run from a checkout."""
 
 
 def imported_files(path: Path, source: bytes) -> dict[str, Path]:
-    """Each module that the file imports, directly or through another, by name. Installed packages are left out."""
+    """Returns the path of each module that the file imports, directly or not. Installed packages are left out."""
     roots, found = [path.parent, *map(Path, sys.path)], dict[str, Path]()
     waiting = [("", path, source)]
     while waiting:
@@ -38,7 +38,7 @@ def imported_files(path: Path, source: bytes) -> dict[str, Path]:
 
 
 def _names_imported(node: ast.AST, package: str) -> Iterator[str]:
-    """The dotted names that a statement may load as modules, with the packages that hold them."""
+    """Yields the dotted names that a statement may load as modules, with the packages that hold them."""
     names: list[str] = []
     if isinstance(node, ast.Import):
         names = [alias.name for alias in node.names]
@@ -59,7 +59,7 @@ def _file_of(name: str, roots: list[Path]) -> Path | None:
 
 
 def _folders_named_in(nodes: list[ast.AST], file: Path) -> list[Path]:
-    """The folders that a file may add to `sys.path`: those near it, and those that its strings name."""
+    """Returns the folders that a file may add to `sys.path`: those near it, and those that its strings name."""
     texts = [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
     names = [text for text in texts if text.isprintable() and len(text.encode()) < 256]
     folders = (base / name for base in (*file.parents[:3], Path()) for name in (*names, ""))
@@ -67,6 +67,6 @@ def _folders_named_in(nodes: list[ast.AST], file: Path) -> list[Path]:
 
 
 def _is_library(folder: Path) -> bool:
-    """Whether packages are installed there, as they also are in a folder that `pip install --target` filled."""
+    """Says whether packages are installed in a folder, as they also are in one that `pip install --target` filled."""
     libraries = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
     return any(folder.is_relative_to(each) for each in libraries) or any(folder.glob("*.dist-info"))

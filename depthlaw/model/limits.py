@@ -1,8 +1,8 @@
-"""The largest inputs that depthlaw takes. docs/data.md lists them."""
+"""Refuses networks and data that are larger than depthlaw takes. docs/data.md lists the limits."""
 
 from depthlaw.data.dataset import Dataset
 from depthlaw.errors import DepthlawError
-from depthlaw.model.stack import Stack
+from depthlaw.model.network import Network
 from depthlaw.support import machine
 
 MAX_CHANNELS = 4096
@@ -11,21 +11,22 @@ MAX_VALUES = 250_000_000
 MAX_GRID_BYTES = 16 * 10**9
 
 
-def check_stack(stack: Stack) -> None:
-    """These keep every index into a stack's weights within 32 bits."""
+def check_stack(network: Network) -> None:
+    """Refuses a network that is past a limit. The limits keep every index into its weights within 32 bits."""
     for size, limit, what in (
-        (stack.channels, MAX_CHANNELS, "channels"),
-        (stack.hidden, MAX_HIDDEN, "values in a hidden layer"),
-        (stack.values, MAX_VALUES, "stored values"),
+        (network.channels, MAX_CHANNELS, "channels"),
+        (network.hidden, MAX_HIDDEN, "values in a hidden layer"),
+        (network.values, MAX_VALUES, "stored values"),
     ):
         if size > limit:
             raise DepthlawError(
-                f"grid {stack.grid} at depth {stack.depth} would have {size:,} {what}; the limit is {limit:,}. "
+                f"grid {network.grid} at depth {network.depth} would have {size:,} {what}; the limit is {limit:,}. "
                 "Lower the width or --depths."
             )
 
 
 def check_grid_data(dataset: Dataset, images: int, grid: int) -> None:
+    """Refuses a grid that is finer than the images, or at which they would not fit in memory."""
     _, height, width, channels = dataset.images.shape
     if grid > min(height, width):
         raise DepthlawError(

@@ -1,126 +1,79 @@
-"""The model that every engine trains: its shape and its costs."""
+"""The stack is the family of the original study: every layer keeps the grid's side and has the same width."""
 
 import math
-from bisect import bisect_right
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 
-from depthlaw.model.code import ModelCode
-from depthlaw.settings.sweep import HIDDEN_TARGET, Recipe
-
-MOST_FITTED_CHANNELS = 1 << 30
-
-
-@dataclass(frozen=True)
-class Counts:
-    """What a module costs, counted from the module itself."""
-
-    channels: int
-    values: int
-    macs: int
-    features: int
+from depthlaw.model.layered import LayeredNetwork, Stage
+from depthlaw.model.layers import Convolution, GlobalAveragePool, Layer, LayerNorm, LinearHead, ReLU, Residual, Shape
+from depthlaw.model.network import Counts as Counts
+from depthlaw.model.network import Sight as Sight
+from depthlaw.model.widths import fitted, stated_channels
+from depthlaw.settings.sweep import Recipe
 
 
 @dataclass(frozen=True)
-class Sight:
-    """How the square of the image that one output position sees grows with depth."""
+class Stack(LayeredNetwork):
+    """A stack is `depth` blocks of a convolution, a norm over the whole image and a ReLU, and then a linear head."""
 
-    radius: int = 1
-    """How much further each layer or block sees on every side."""
-    stem: int = 1
-    """The side that a position sees before the first layer or block that counts as depth."""
-
-    def side(self, depth: int) -> int:
-        return self.stem + 2 * self.radius * depth
-
-    def reach_depth(self, grid: float) -> int:
-        """The least depth at which one position sees the whole image. The radius must not be zero."""
-        return max(1, math.ceil((grid - self.stem) / (2 * self.radius)))
-
-
-@dataclass(frozen=True)
-class Stack:
-    """`depth` layers of 3x3 convolution, whole-image norm and ReLU, then a linear head.
-
-    With another `model`, it has the arguments that build that module, and its `counts`.
-    """
-
-    grid: int
-    depth: int
-    channels: int
-    inputs: int = 1
-    classes: int = 10
     pooled: bool = False
+    """If this is set, the head reads each channel's mean instead of every position."""
     residual: bool = False
+    """If this is set, each block but the first adds its input before the ReLU."""
     scaled_branches: bool = False
+    """If this is set, the gains of each block but the first start at 1 / sqrt(depth)."""
     kernel: int = 3
     dilation: int = 1
-    model: str = "stack"
-    code: ModelCode | None = None
-    counts: Counts | None = None
 
     @classmethod
     def of(cls, recipe: Recipe, grid: int, depth: int, inputs: int, classes: int) -> "Stack":
-        """It has no channels if the recipe's target for values or multiplies is too small for one."""
-        channels = recipe.channels or max(1, (recipe.hidden_target or HIDDEN_TARGET) // grid**2)
-        options = (recipe.head == "pooled", recipe.residual, recipe.branch_gain == "scaled")
-        stack = cls(grid, depth, channels, inputs, classes, *options, recipe.kernel, recipe.dilation, recipe.model)
-        if not (target := recipe.values_target or recipe.macs_target) or recipe.model != "stack":
-            return stack
+        """Returns the stack that a recipe trains at this grid and depth."""
+        stack = cls(
+            grid,
+            depth,
+            stated_channels(recipe, grid),
+            inputs,
+            classes,
+            pooled=recipe.head == "pooled",
+            residual=recipe.residual,
+            scaled_branches=recipe.branch_gain == "scaled",
+            kernel=recipe.kernel,
+            dilation=recipe.dilation,
+        )
+        return fitted(stack, recipe.values_target, recipe.macs_target)
 
-        def cost(channels: int) -> int:
-            wider = replace(stack, channels=channels)
-            return wider.values if recipe.values_target else wider.macs
+    def stages(self) -> list[Stage]:
+        hidden = Shape(self.channels, self.grid, self.grid)
+        first = (self._convolution(self.inputs), LayerNorm(hidden), ReLU(hidden))
+        gain = 1 / math.sqrt(self.depth) if self.scaled_branches else 1
+        branch = (self._convolution(self.channels), LayerNorm(hidden, gain))
+        later = (Residual(hidden, branch), ReLU(hidden)) if self.residual else (*branch, ReLU(hidden))
+        return [Stage(first), Stage(later, repeats=self.depth - 1)]
 
-        return replace(stack, channels=bisect_right(range(1, MOST_FITTED_CHANNELS), target, key=cost))
+    def head(self) -> list[Layer]:
+        hidden = Shape(self.channels, self.grid, self.grid)
+        if not self.pooled:
+            return [LinearHead(hidden, self.classes)]
+        pool = GlobalAveragePool(hidden)
+        return [pool, LinearHead(pool.output, self.classes)]
 
-    def inputs_of(self, layer: int) -> int:
-        return self.channels if layer else self.inputs
+    def _convolution(self, inputs: int) -> Convolution:
+        return Convolution(Shape(inputs, self.grid, self.grid), self.channels, self.kernel, self.dilation)
+
+    def inputs_of(self, block: int) -> int:
+        """Counts the channels that the convolution of a block reads."""
+        return self.channels if block else self.inputs
 
     @property
-    def hidden(self) -> int:
-        return self.channels * self.grid**2
+    def model(self) -> str:
+        return "stack"
 
     @property
-    def features(self) -> int:
-        """How many numbers the head reads."""
-        return self.counts.features if self.counts else self.channels if self.pooled else self.hidden
+    def sight(self) -> Sight:
+        return Sight(radius=self._convolution(self.channels).window // 2)
 
-    @property
-    def kernel_values(self) -> int:
-        return self.kernel**2 * self.channels * (self.inputs + (self.depth - 1) * self.channels)
-
-    @property
-    def head_values(self) -> int:
-        return (self.features + 1) * self.classes
-
-    @property
+    @cached_property
     def script_values(self) -> int:
-        """The original script's `K`: kernels, outside weights and head, but not the norm's gains and biases."""
-        return self.counts.values if self.counts else self.kernel_values + self.depth + self.head_values
-
-    @property
-    def values(self) -> int:
-        """Every stored value."""
-        return self.counts.values if self.counts else self.script_values + 2 * self.depth * self.hidden
-
-    @property
-    def macs(self) -> int:
-        """Multiplies for one image as a direct convolution, padding included."""
-        return self.counts.macs if self.counts else self.kernel_values * self.grid**2 + self.features * self.classes
-
-    @property
-    def radius(self) -> int:
-        """How much further each layer or block sees. It is 0 for a user's model, where it is not known."""
-        return self.dilation * (self.kernel // 2) if self.model == "stack" else 2 * (self.model in ("resnet", "plain"))
-
-    @property
-    def sight(self) -> Sight | None:
-        """A ResNet has a 3x3 stem before its blocks. What a user's model sees is not known."""
-        if self.model == "stack":
-            return Sight(self.radius)
-        return Sight(self.radius, stem=3) if self.radius else None
-
-    @property
-    def reach(self) -> int | None:
-        """The side of the square that one output position sees."""
-        return min(self.grid, self.sight.side(self.depth)) if self.sight else None
+        """Counts the values as the original script does, which leaves out the norms' gains and biases."""
+        counted = (each for each in self.repeated_layers() if not isinstance(each[0], LayerNorm))
+        return sum(repeats * layer.values for layer, repeats in counted)

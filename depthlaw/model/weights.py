@@ -1,30 +1,23 @@
-"""A stack's parameters, and their initial values."""
+"""Weights are the values of a network's tensors, by name."""
 
 import hashlib
-from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from depthlaw.model.stack import Stack
-
-Array = Any
-"""A NumPy array, or a CuPy one in the dense engine."""
+from depthlaw.model.layered import LayeredNetwork
+from depthlaw.model.tensors import Array, Tensor
 
 
 @dataclass
-class Layer:
-    kernel: Array
-    """[in, out, row, column], flat, and then the weight outside the window."""
-    gain: Array
-    """[channel, row, column], flat."""
-    bias: Array
+class NamedArrays:
+    tensors: dict[str, Array]
+    """The arrays are hashed in this order."""
 
-
-class _Arrays(ABC):
-    @abstractmethod
-    def arrays(self) -> list[Array]: ...
+    def arrays(self) -> list[Array]:
+        return list(self.tensors.values())
 
     def finite(self) -> bool:
         return all(np.isfinite(array).all() for array in self.arrays())
@@ -36,60 +29,63 @@ class _Arrays(ABC):
         return digest.hexdigest()
 
 
-@dataclass
-class Weights(_Arrays):
-    """A stack's parameters, or their gradients, in the original script's order."""
+class Weights(NamedArrays):
+    """Holds the parameters of a list of layers, or their gradients, in the order of the network's `tensors`."""
 
-    layers: list[Layer]
-    head: Array
-    """[feature, class]."""
-    head_bias: Array
+    def __getitem__(self, tensor: Tensor) -> Array:
+        return self.tensors[tensor.name]
 
-    def arrays(self) -> list[Array]:
-        parts = [part for layer in self.layers for part in (layer.kernel, layer.gain, layer.bias)]
-        return [*parts, self.head, self.head_bias]
+    def __setitem__(self, tensor: Tensor, array: Array) -> None:
+        self.tensors[tensor.name] = array
+
+    def map(self, change: Callable[[Array], Array]) -> "Weights":
+        """Returns weights of the same names, with `change` applied to each array."""
+        return Weights({name: change(array) for name, array in self.tensors.items()})
+
+    @classmethod
+    def checked(cls, arrays: Mapping[str, np.ndarray], network: LayeredNetwork) -> "Weights":
+        """Puts arrays from a file in the network's order. Raises KeyError or ValueError if they are not its tensors."""
+        if sum(array.size for array in arrays.values()) != network.values:
+            raise ValueError("the count of values differs")
+        return cls({each.name: arrays[each.name].astype(np.float32).reshape(each.shape) for each in network.tensors})
 
     @classmethod
     def from_arrays(cls, arrays: list[Array]) -> "Weights":
-        *parts, head, head_bias = arrays
-        return cls([Layer(*parts[at : at + 3]) for at in range(0, len(parts), 3)], head, head_bias)
+        """Names the arrays of a stack, which come in the order of `arrays`."""
+        blocks = [f"layers.{index}.{name}" for index in range(len(arrays) // 3) for name in ("kernel", "gain", "bias")]
+        return cls(dict(zip([*blocks, "head", "head_bias"], arrays, strict=True)))
 
-    def named(self) -> dict[str, Array]:
-        parts = {
-            f"layers.{at}.{name}": part for at, layer in enumerate(self.layers) for name, part in vars(layer).items()
-        }
-        return parts | {"head": self.head, "head_bias": self.head_bias}
+    @property
+    def layers(self) -> list[Any]:
+        """Gives each block of a stack as an object with a `kernel`, a `gain` and a `bias`."""
+        return [_Block(self.tensors, f"layers.{index}.") for index in range(len(self.tensors) // 3)]
 
-    @classmethod
-    def from_named(cls, arrays: dict[str, Array], stack: Stack) -> "Weights":
-        """Raises KeyError or ValueError unless the arrays are the stack's."""
-        if sum(array.size for array in arrays.values()) != stack.values:
-            raise ValueError("the count of values differs")
-        shapes = initial_weights(stack, 0).named()
-        return cls.from_arrays([arrays[name].astype(np.float32).reshape(like.shape) for name, like in shapes.items()])
+    head = property(lambda self: self.tensors["head"], lambda self, array: self.tensors.update(head=array))
+    head_bias = property(lambda self: self.tensors["head_bias"])
+
+
+class _Block:
+    """Reads and writes the tensors whose names start with a prefix, as attributes."""
+
+    def __init__(self, tensors: dict[str, Array], prefix: str) -> None:
+        vars(self).update(tensors=tensors, prefix=prefix)
+
+    def __getattr__(self, name: str) -> Array:
+        return self.tensors[self.prefix + name]
+
+    def __setattr__(self, name: str, array: Array) -> None:
+        self.tensors[self.prefix + name] = array
 
 
 @dataclass
-class ModuleState(_Arrays):
-    """The parameters and buffers of a PyTorch module, by name."""
+class ModuleState(NamedArrays):
+    """Holds the parameters and buffers of a PyTorch module, under the names of its `state_dict`."""
 
-    tensors: dict[str, np.ndarray]
     seed: int = 0
-    """Seeds the random numbers that the module draws when it trains from this state, such as dropout's."""
-
-    def arrays(self) -> list[Array]:
-        return list(self.tensors.values())
+    """This seeds the random numbers that the module draws when it trains from this state, such as dropout's."""
 
 
-def initial_weights(stack: Stack, seed: int) -> Weights:
-    """He initialisation, with the original script's draws."""
+def initial_weights(network: LayeredNetwork, seed: int) -> Weights:
+    """Draws each tensor's initial values in turn from one generator, as the original script does."""
     rng = np.random.default_rng(seed)
-    layers = []
-    for index in range(stack.depth):
-        taps = stack.kernel**2 * stack.inputs_of(index)
-        kernel = rng.normal(0, np.sqrt(2 / taps), taps * stack.channels + 1).astype(np.float32)
-        kernel[-1] = 0
-        gain = 1 / np.sqrt(stack.depth) if stack.scaled_branches and index else 1
-        layers.append(Layer(kernel, np.full(stack.hidden, gain, np.float32), np.zeros(stack.hidden, np.float32)))
-    head = rng.normal(0, np.sqrt(2 / stack.features), (stack.features, stack.classes)).astype(np.float32)
-    return Weights(layers, head, np.zeros(stack.classes, np.float32))
+    return Weights({tensor.name: tensor.initial.draw(tensor.shape, rng) for tensor in network.tensors})

@@ -1,1 +1,1 @@
-"""The SIMD engine, and its C++ kernels."""
+"""This package holds the `cpu` engine and its C++ kernels."""

@@ -1,4 +1,4 @@
-"""The SIMD engine: each core trains its own run."""
+"""The `cpu` engine trains one run on each core, with SIMD kernels. It refuses what `Layout` cannot place."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,17 +8,17 @@ from depthlaw.data.grids import GridData
 from depthlaw.engines.base import Progress, mean_loss
 from depthlaw.engines.cpu import _kernels
 from depthlaw.engines.layout import Layout
-from depthlaw.model.stack import Stack
+from depthlaw.model.network import Network
 from depthlaw.model.weights import Weights
 from depthlaw.settings.sweep import Recipe
 from depthlaw.support import machine
 
 CALL_MACS = 2 * 10**9
-"""A call into the kernels takes about this many forward multiplies: a tenth of a second, for smooth progress."""
+"""A call into the kernels takes about this many forward MACs, or a tenth of a second, so progress is smooth."""
 
 
 def simd_paths() -> list[str]:
-    """The instruction sets that this processor can run, fastest first."""
+    """Lists the instruction sets that this processor can run, fastest first."""
     return [name for name, usable in _kernels.paths().items() if usable]
 
 
@@ -49,15 +49,16 @@ class CpuEngine:
     def free_bytes(self) -> int:
         return machine.free_bytes()
 
-    def bytes_needed(self, stack: Stack, recipe: Recipe, runs: int, images: int) -> int:
-        layout = Layout(stack, True)
+    def bytes_needed(self, network: Network, recipe: Recipe, runs: int, images: int) -> int:
+        layout = Layout(network, True)
         # Beside the workspace: Adam's three arrays, and the initial and final weights as Python sees them.
         return 4 * (_kernels.workspace_floats(self.path, layout.numbers()) + 6 * runs * layout.size)
 
     def trainer(
-        self, stack: Stack, recipe: Recipe, data: GridData, initial: Sequence[Weights], progress: Progress
+        self, network: Network, recipe: Recipe, data: GridData, initial: Sequence[Weights], progress: Progress
     ) -> "CpuTrainer":
-        return CpuTrainer(self.path, Layout(stack, recipe.outside == "learned"), recipe.batch, data, initial, progress)
+        layout = Layout(network, recipe.outside == "learned")
+        return CpuTrainer(self.path, layout, recipe.batch, data, initial, progress)
 
 
 class CpuTrainer:

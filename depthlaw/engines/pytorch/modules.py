@@ -1,4 +1,4 @@
-"""Each kind of model as a `torch.nn.Module` from [image, inputs, grid, grid] to logits."""
+"""Builds any network as a `torch.nn.Module` from [image, inputs, grid, grid] to logits."""
 
 import importlib
 import sys
@@ -11,38 +11,18 @@ from types import ModuleType
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from depthlaw.engines.pytorch.layers import LayeredModule
 from depthlaw.engines.pytorch.randomness import RandomStream
 from depthlaw.engines.pytorch.resnet import ResNet
 from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode
+from depthlaw.model.layered import LayeredNetwork
+from depthlaw.model.module_network import ModuleNetwork
+from depthlaw.model.network import Network
 from depthlaw.model.schedule import HEAD, KERNELS, OTHERS
-from depthlaw.model.stack import Stack
 from depthlaw.model.weights import ModuleState, Weights
-from depthlaw.settings.resnet import Architecture
 from depthlaw.settings.sweep import Recipe
-
-
-class StackModule(nn.Module):
-    """The stack, with its parameters in the shapes and the order of `Weights.arrays()`."""
-
-    def __init__(self, stack: Stack, weights: Weights, learned: bool = True) -> None:
-        super().__init__()
-        self.stack, self.learned = stack, learned
-        self.arrays = nn.ParameterList(torch.tensor(array) for array in weights.arrays())
-
-    def forward(self, h: Tensor) -> Tensor:
-        stack, (*layers, head, head_bias) = self.stack, self.arrays
-        shape, size = (stack.channels, stack.grid, stack.grid), stack.kernel
-        for at in range(stack.depth):
-            kernel, gain, bias = layers[3 * at : 3 * at + 3]
-            taps = kernel[:-1] - (kernel[-1] if self.learned else kernel[-1].detach())
-            taps = taps.view(-1, stack.channels, size, size).transpose(0, 1)
-            z = functional.conv2d(h, taps, padding=stack.radius, dilation=stack.dilation)
-            y = functional.layer_norm(z, shape, gain.view(shape), bias.view(shape))
-            h = (y + h if stack.residual and at else y).relu()
-        return (h.mean(dim=(2, 3)) if stack.pooled else h.flatten(1)) @ head + head_bias
 
 
 @contextmanager
@@ -62,6 +42,7 @@ def users_code(code: ModelCode | None, doing: str) -> Iterator[None]:
 
 @cache
 def _function(code: ModelCode) -> Callable[..., object]:
+    """Runs the user's file, once in each process, and returns its function that builds the model."""
     module = ModuleType(f"depthlaw_model_{code.sha256[:12]}")
     module.__file__, sys.modules[module.__name__] = code.path, module  # dataclasses look their module up
     # An earlier model in this process may have imported an older version of a file, or another file of that name.
@@ -81,28 +62,30 @@ def _function(code: ModelCode) -> Callable[..., object]:
     return function
 
 
-def where(stack: Stack) -> str:
-    return f"at grid {stack.grid} and depth {stack.depth}"
+def where(network: Network) -> str:
+    """Returns the words that tell a user, in an error, which network failed."""
+    return f"at grid {network.grid} and depth {network.depth}"
 
 
-def build_module(stack: Stack, seed: int) -> nn.Module:
-    """Any model but the stack, with fresh weights. Leaves the global random generators as they were."""
+def build_module(network: Network, seed: int) -> nn.Module:
+    """Builds a ResNet or a user's model with fresh weights, and leaves the global random generators as they were."""
+    assert isinstance(network, ModuleNetwork)
     with RandomStream(0).active():
-        function = _function(stack.code) if stack.code else None
+        function = _function(network.code) if network.code else None
     with RandomStream(seed).active():
-        if stack.model in ("resnet", "plain"):
-            sizes = {"base_width": stack.channels, "classes": stack.classes, "inputs": stack.inputs, "side": stack.grid}
-            options = {"plain": stack.model == "plain", "zero_init": False}
-            return ResNet(Architecture.named(20, layers=[stack.depth], **sizes, **options))
+        if architecture := network.architecture:
+            return ResNet(architecture)
         if function is None:
-            raise DepthlawError(f"this model is built by {stack.model}. Name that file with --model FILE.py:FUNCTION.")
-        with users_code(stack.code, where(stack)):
-            module = function(stack.grid, stack.depth, stack.channels, stack.inputs, stack.classes)
+            raise DepthlawError(
+                f"this model is built by {network.model}. Name that file with --model FILE.py:FUNCTION."
+            )
+        with users_code(network.code, where(network)):
+            module = function(network.grid, network.depth, network.channels, network.inputs, network.classes)
             if not isinstance(module, nn.Module):
-                raise DepthlawError(f"{stack.model} returned {type(module).__name__}. Return a torch.nn.Module.")
+                raise DepthlawError(f"{network.model} returned {type(module).__name__}. Return a torch.nn.Module.")
             # Lazy layers take their shapes, and their weights, from a first batch.
             with torch.no_grad():
-                module.float().eval()(torch.zeros(2, stack.inputs, stack.grid, stack.grid))
+                module.float().eval()(torch.zeros(2, network.inputs, network.grid, network.grid))
             return module.train()
 
 
@@ -112,7 +95,7 @@ def logits_of(module: nn.Module, images: Tensor) -> Tensor:
 
 
 def head_of(module: nn.Module) -> nn.Parameter | None:
-    """The weights of the last layer that has a matrix or a kernel."""
+    """Returns the last parameter that is a matrix or a kernel, which is taken to be the head's weights."""
     return next((each for each in reversed(list(module.parameters())) if each.dim() > 1), None)
 
 
@@ -122,27 +105,36 @@ def module_state(module: nn.Module) -> ModuleState:
     )
 
 
-def module_with(stack: Stack, state: Weights | ModuleState, learned: bool = True) -> nn.Module:
+def module_with(network: Network, state: Weights | ModuleState, learned: bool = True) -> nn.Module:
+    """Builds the network with the given weights. `learned` says whether outside weights get a gradient."""
     if isinstance(state, Weights):
-        return StackModule(stack, state, learned)
-    module = build_module(stack, 0)
+        assert isinstance(network, LayeredNetwork)
+        return LayeredModule(network, state, learned)
+    module = build_module(network, 0)
     module.load_state_dict({name: torch.tensor(array) for name, array in state.tensors.items()})
     return module
 
 
-def module_to_train(stack: Stack, recipe: Recipe, state: Weights | ModuleState) -> nn.Module:
-    module = module_with(stack, state, recipe.outside == "learned")
+def module_to_train(network: Network, recipe: Recipe, state: Weights | ModuleState) -> nn.Module:
+    """Builds the network with the given weights, in the memory format in which it trains fastest."""
+    module = module_with(network, state, recipe.outside == "learned")
     return module.to(memory_format=torch.channels_last) if isinstance(module, ResNet) else module  # type: ignore[call-overload]
 
 
 def weights_of(module: nn.Module) -> Weights | ModuleState:
-    state = module_state(module)
-    return Weights.from_arrays(list(state.tensors.values())) if isinstance(module, StackModule) else state
+    """Copies a module's weights to the host, in the form that `module_with` takes."""
+    return module.weights() if isinstance(module, LayeredModule) else module_state(module)
 
 
 def parameter_groups(module: nn.Module) -> list[list[nn.Parameter]]:
-    """The parameters in each group of `schedule.epoch_rates`, in the order of those."""
-    parameters, head = list(module.parameters()), head_of(module)
-    kernels = parameters[:-2:3] if isinstance(module, StackModule) else [each for each in parameters if each.dim() > 1]
-    kinds = dict.fromkeys(parameters, OTHERS) | dict.fromkeys(kernels, KERNELS) | ({} if head is None else {head: HEAD})
-    return [[each for each in parameters if kinds[each] == kind] for kind in (KERNELS, HEAD, OTHERS)]
+    """Returns the parameters of each rate group, in the order in which `schedule.epoch_rates` has the groups."""
+    groups: dict[int, list[nn.Parameter]] = {KERNELS: [], HEAD: [], OTHERS: []}
+    if isinstance(module, LayeredModule):
+        for tensor in module.tensors:
+            groups[tensor.rate_group].append(module.parameter(tensor))
+    else:
+        head = head_of(module)
+        for parameter in module.parameters():
+            group = KERNELS if parameter.dim() > 1 else OTHERS
+            groups[HEAD if parameter is head else group].append(parameter)
+    return list(groups.values())

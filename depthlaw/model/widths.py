@@ -1,0 +1,54 @@
+"""Finds the width that a recipe asks for, which it gives either outright or as a target for the cost."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+from typing import TypeVar
+
+from depthlaw.model.network import Network
+from depthlaw.settings.sweep import HIDDEN_TARGET, Recipe
+
+MOST_FITTED_CHANNELS = 1 << 30
+REMEMBERED_NETWORKS = 1 << 14
+
+AnyNetwork = TypeVar("AnyNetwork", bound=Network)
+
+
+def stated_channels(recipe: Recipe, grid: int) -> int:
+    """Returns the channels that the recipe gives a grid, before any target for the cost is applied."""
+    return recipe.channels or max(1, (recipe.hidden_target or HIDDEN_TARGET) // grid**2)
+
+
+def most_channels(fits: Callable[[int], bool], limit: int) -> int:
+    """Returns the most channels that fit, up to `limit`, which is a power of two. It returns 0 if one is too many.
+
+    The search doubles before it bisects, so it never tries a network that is far too large.
+    """
+    fitting, too_many = 0, 1
+    while fits(too_many):
+        if too_many == limit:
+            return limit
+        fitting, too_many = too_many, 2 * too_many
+    while too_many - fitting > 1:
+        middle = (fitting + too_many) // 2
+        if fits(middle):
+            fitting = middle
+        else:
+            too_many = middle
+    return fitting
+
+
+@lru_cache(REMEMBERED_NETWORKS)
+def fitted(network: AnyNetwork, values_target: int | None, macs_target: int | None) -> AnyNetwork:
+    """Returns the network with the most channels that the target allows, or as it is if there is no target.
+
+    Plans and reports ask for the same network many times. They get one object, which adds up its costs once.
+    """
+    if not (target := values_target or macs_target):
+        return network
+
+    def fits(channels: int) -> bool:
+        resized = replace(network, channels=channels)
+        return (resized.values if values_target else resized.macs) <= target
+
+    return replace(network, channels=most_channels(fits, MOST_FITTED_CHANNELS))
