@@ -2,9 +2,28 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import torch
+
+
+def _change(undo: ExitStack, owner: object, name: str, value: object) -> None:
+    undo.callback(setattr, owner, name, getattr(owner, name))
+    setattr(owner, name, value)
+
+
+def _set_flags(undo: ExitStack) -> None:
+    """PyTorch 2.9 added `fp32_precision` beside `allow_tf32`, and raises on reading the latter if the two disagree."""
+    cudnn = torch.backends.cudnn
+    operations = [getattr(cudnn, name, None) for name in ("conv", "rnn")]
+    precisions = {each: each.fp32_precision for each in operations if each and hasattr(each, "fp32_precision")}
+    for operation, precision in precisions.items():
+        undo.callback(setattr, operation, "fp32_precision", precision)
+    _change(undo, cudnn, "benchmark", True)
+    with suppress(RuntimeError):
+        _change(undo, cudnn, "allow_tf32", False)
+    for operation in precisions:
+        operation.fp32_precision = "ieee"
 
 
 class _Shared:
@@ -17,7 +36,7 @@ class _Shared:
     def __call__(self) -> Iterator[None]:
         with self.lock:
             if not self.users:
-                self.flags.enter_context(torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False))
+                _set_flags(self.flags)
             self.users += 1
         try:
             yield
