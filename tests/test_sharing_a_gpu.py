@@ -1,0 +1,79 @@
+"""How groups share a card. The engines are the CPU's, with the limits of those on a GPU."""
+
+import threading
+import time
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from depthlaw.compute import workers
+from depthlaw.compute.training import train_group
+from depthlaw.data.sources import load_dataset
+from depthlaw.engines.cpu.engine import CpuEngine
+from depthlaw.run.find import Find
+from depthlaw.support.locks import SharedLock
+from depthlaw.sweep import sweep
+from tests.formats import npz
+from tests.helpers import SMALL
+
+
+def test_a_lock_is_shared_or_held_alone() -> None:
+    lock, entered = SharedLock(), threading.Event()
+
+    def enter_alone() -> None:
+        with lock.hold(alone=True):
+            entered.set()
+
+    with lock.hold(alone=False):
+        threading.Thread(target=enter_alone, daemon=True).start()
+        assert not entered.wait(0.1)
+        with lock.hold(alone=False):
+            assert not entered.is_set()
+    assert entered.wait(60)
+
+
+def test_a_pytorch_group_has_the_card_to_itself(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    pytest.importorskip("torch")
+    monkeypatch.setattr("depthlaw.engines.pytorch.engine.TorchEngine.workers", lambda self, jobs: 1)
+    training: list[str] = []
+    seen: list[Counter[str]] = []
+
+    def watched(engine: Any, *arguments: Any) -> Any:
+        training.append(engine.name)
+        time.sleep(0.1)
+        seen.append(Counter(training))
+        try:
+            return train_group(engine, *arguments)
+        finally:
+            training.remove(engine.name)
+
+    monkeypatch.setattr(workers, "train_group", watched)
+    sweep(**SMALL | {"grids": [4], "epochs": 1}, kernel=[3, 5], jobs=16, out=tmp_path)
+    assert [each for each in seen if "torch" in each] == [Counter(torch=1)] * 4
+
+
+@pytest.mark.parametrize("most_runs", [1, 8])
+def test_find_adds_as_many_seeds_at_once_as_an_engine_trains_together(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch, most_runs: int
+) -> None:
+    sample, added = load_dataset("sample"), []
+    monkeypatch.setattr(CpuEngine, "most_runs", lambda self: most_runs)
+    monkeypatch.setattr("depthlaw.analysis.allocation.Prospects.useful_seeds", lambda self, depth: 12)
+    data = npz(tmp_path, x=sample.images[::8, ::2, ::2], y=sample.labels[::8])
+    job = Find(data=data, time="1h", grids=[4], max_macs=45_000, engine="cpu", out=tmp_path / "f")
+
+    class Seeds(dict[Any, int]):
+        def __setitem__(self, place: Any, count: int) -> None:
+            added.extend([count - self[place]] if place in self else [])
+            super().__setitem__(place, count)
+
+    somewhere, _ = job.workers()
+    with closing(somewhere), job.writing():
+        job.choose_grids(somewhere)
+        job.search.choices.seeds = Seeds(job.search.choices.seeds)
+        with closing(job.train(somewhere)) as updates:
+            next(update for update in updates if len(added) >= 3)
+    assert set(added) == {1} if most_runs == 1 else set(added) <= {2, 4}
