@@ -13,10 +13,20 @@ from depthlaw.model.weights import Weights
 from depthlaw.settings.sweep import Recipe
 
 
+def _layer(h: Tensor, kernel: Tensor, outside: Tensor, gain: Tensor, bias: Tensor, channels_last: bool) -> Tensor:
+    """Returns the activations with their axes in the order in which they lie in memory."""
+    z = functional.conv2d(h, kernel - outside, padding=1)
+    return functional.layer_norm(z.permute(0, 2, 3, 1) if channels_last else z, gain.shape, gain, bias).relu_()
+
+
+def _loss(y: Tensor, head: Tensor, bias: Tensor, labels: Tensor) -> Tensor:
+    return functional.cross_entropy(functional.linear(y.flatten(1), head, bias), labels)
+
+
 class Model(nn.Module):
     def __init__(self, stack: Stack, weights: Weights, channels_last: bool) -> None:
         super().__init__()
-        self.channels_last = channels_last
+        self.channels_last, self.layer, self.loss = channels_last, _layer, _loss
         shape = (stack.channels, stack.grid, stack.grid)
 
         def ordered(array: np.ndarray) -> Tensor:
@@ -34,20 +44,27 @@ class Model(nn.Module):
         self.head_bias = nn.Parameter(torch.tensor(weights.head_bias))
 
     def forward(self, h: Tensor, labels: Tensor) -> Tensor:
-        for kernel, outside, gain, bias in zip(self.kernels, self.outside, self.gains, self.biases, strict=True):
-            z = functional.conv2d(h, kernel - outside, padding=1)
-            y = functional.layer_norm(
-                z.permute(0, 2, 3, 1) if self.channels_last else z, gain.shape, gain, bias
-            ).relu_()
+        for parameters in zip(self.kernels, self.outside, self.gains, self.biases, strict=True):
+            y = self.layer(h, *parameters, self.channels_last)
             h = y.permute(0, 3, 1, 2) if self.channels_last else y
-        return functional.cross_entropy(functional.linear(y.flatten(1), self.head, self.head_bias), labels)
+        return self.loss(y, self.head, self.head_bias, labels)
+
+    def compiled(self) -> Callable[[Tensor, Tensor], Tensor]:
+        """On a GPU each layer is compiled by itself, so that all depths share the work of compiling.
+
+        No fusion is lost by that, since cuDNN's convolutions lie between the layers, and a graph hides the calls.
+        """
+        if not self.head.is_cuda:
+            return torch.compile(self, dynamic=False)
+        self.layer, self.loss = (torch.compile(each, dynamic=False) for each in (_layer, _loss))
+        return self
 
 
 class OneSeed:
     def __init__(self, model: Model, training: Recipe, images: Tensor, labels: Tensor, form: str) -> None:
         self.images, self.labels, device, compiled = images, labels, images.device, "compiled" in form
         self.bf16 = "bf16" in form
-        self.forward = torch.compile(model.to(device), dynamic=False) if compiled else model.to(device)
+        self.forward = model.to(device).compiled() if compiled else model.to(device)
         self.optimiser = torch.optim.Adam(model.parameters(), training.lr, fused=True, capturable=images.is_cuda)
         self.batch = torch.zeros(training.batch, dtype=torch.long, device=device)
         self.total = torch.zeros((), device=device)
