@@ -4,7 +4,7 @@ BIN := .venv/bin
 NEEDS := @$(PYTHON) scripts/environment.py
 EVERY_COMMAND := resnet tensorflow cluster gpu
 
-.PHONY: demo install test lint reproduce bench findings
+.PHONY: demo install test lint reproduce gpu-check bench findings
 
 demo:
 	$(NEEDS)
@@ -31,9 +31,13 @@ reproduce:
 	$(NEEDS) gpu
 	$(BIN)/depthlaw reproduce $(STUDY) $(if $(DATA),--data "$(DATA)")
 
+gpu-check:
+	$(NEEDS) resnet bench dev gpu
+	$(BIN)/python -m scripts.gpu_check $(STEPS) $(if $(DATA),--data "$(DATA)")
+
 bench:
 	$(NEEDS) bench gpu
-	$(BIN)/python -m benchmarks.speed $(if $(STUDY),--config $(STUDY))
+	$(BIN)/python -m benchmarks.speed $(if $(STUDY),--config $(STUDY)) $(if $(ONLY),--only "$(subst ;," ",$(ONLY))")
 
 findings:
 	$(NEEDS)

@@ -17,6 +17,10 @@ if platform.machine() == "x86_64" and "avx512" not in EXACT:
 EXACT += ["cuda-on-host", "cuda-on-gpu"]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail the tests that need a GPU if there is none")
+
+
 @cache
 def gpu():
     try:
@@ -32,7 +36,7 @@ def sixteen_lane_module(tmp_path_factory):
 
 def make_engine(name, request, monkeypatch):
     if name.endswith("on-gpu") and not gpu():
-        pytest.skip("no GPU")
+        (pytest.fail if request.config.getoption("--require-gpu") else pytest.skip)("no GPU")
     if name.startswith("dense"):
         return DenseEngine(gpu()) if name == "dense-on-gpu" else DenseEngine()
     if name.startswith("cuda"):
