@@ -90,6 +90,10 @@ def test_groups_stay_on_one_side_and_classes_keep_their_shares(seed):
         assert np.bincount(labels[part]) == pytest.approx(shares * len(part), abs=5)
 
 
+def test_images_of_a_few_pixels_are_not_called_near_copies():
+    assert not split_notes(own(NOISE[:, :2, :2], RANDOM, official_test=np.arange(300) < 100), "stratified")
+
+
 def test_a_rare_class_is_on_both_sides():
     labels = np.r_[np.zeros(295, int), 1, 1, 2, 2, 2]
     parts = split_dataset(own(NOISE, labels), "stratified")

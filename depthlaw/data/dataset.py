@@ -8,6 +8,8 @@ import numpy as np
 
 from depthlaw.data.groups import Pool, by_key, stratified_pool
 
+FEWEST_COMPARED_PIXELS = 16
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
@@ -44,8 +46,9 @@ class Dataset:
 
     @cached_property
     def stratified(self) -> Pool:
-        """Built-in sets are taken to have no near-copies."""
-        return stratified_pool(None if self.builtin else self.images, self.labels, self.is_test, self.groups)
+        """Built-in sets are taken to have no near-copies, and images of a few pixels correlate by chance."""
+        compared = not self.builtin and self.images[0, ..., 0].size >= FEWEST_COMPARED_PIXELS
+        return stratified_pool(self.images if compared else None, self.labels, self.is_test, self.groups)
 
     @cached_property
     def sha256(self) -> str:

@@ -34,7 +34,7 @@ def _training_for(config: FindConfig, dataset: Dataset) -> Training:
     recipe = {"schedule": "linear", "warmup": 0.2, "head_lr": "scaled", "split": split, "batch": batch}
     recipe["epochs"] = min(60, max(8, round(STEPS / math.ceil(n_train / batch))))
     sizes = {"n_train": n_train, "n_test": min(MOST_HELD_OUT, len(pool) - pool.cut_from(n_train))}
-    return validate(Training, recipe | sizes, config.model_dump(include={"model", "kernel", "dilation"}), None)
+    return validate(Training, recipe | sizes, config.model_dump(include=set(Training.model_fields)), None)
 
 
 class Find(Runner):

@@ -111,9 +111,10 @@ class Capacity(NamedTuple):
 class Search(Protocol):
     setups: list[Setup]
     """One for each variant."""
-    cheapest_first: bool
+    cheapest_first: bool = False
 
     def propose(self, trials: Trials, capacity: Capacity) -> Proposal:
         """Also brings `trials.experiment` up to date with what has been decided."""
 
-    def is_out_of_time(self) -> bool: ...
+    def is_out_of_time(self) -> bool:
+        return False

@@ -9,7 +9,7 @@ from depthlaw.analysis.allocation import FIRST_DEPTHS, FIRST_SEEDS, LADDER, Pros
 from depthlaw.analysis.findings import Findings, analyse
 from depthlaw.analysis.series import Series, series_of
 from depthlaw.model.stack import Stack
-from depthlaw.search.base import Capacity, Proposal, Setup
+from depthlaw.search.base import Capacity, Proposal, Search, Setup
 from depthlaw.search.tune import Place, Tuner
 from depthlaw.settings.sweep import Budget, Goal
 from depthlaw.store.experiment import ExperimentManifest
@@ -93,7 +93,7 @@ def seconds_to_go_on(series: Series, findings: Findings) -> float | None:
     return sum((FIRST_SEEDS + TUNING_RUNS) * _cost(series, *place) for place in first) / FIRST_SHARE or None
 
 
-class FindSearch:
+class FindSearch(Search):
     cheapest_first = True  # so that there is an answer early
 
     def __init__(

@@ -2,16 +2,14 @@
 
 from itertools import product
 
-from depthlaw.search.base import Capacity, Proposal, Setup, Trial
+from depthlaw.search.base import Capacity, Proposal, Search, Setup, Trial
 from depthlaw.search.tune import Tuner
 from depthlaw.settings.sweep import RunKey, RunRange
 from depthlaw.store.experiment import Variant
 from depthlaw.store.trials import Trials
 
 
-class GridSearch:
-    cheapest_first = False
-
+class GridSearch(Search):
     def __init__(self, setups: list[Setup], wanted: RunRange, tuner: Tuner | None = None) -> None:
         self.setups, self.wanted, self.tuner = setups, wanted, tuner
         self.arms = {}
@@ -33,6 +31,3 @@ class GridSearch:
                 variant = Variant(values=setup.values, folder=setup.study_in(trials).folder.name)
                 trials.experiment = trials.experiment.with_variant(variant)
         return Proposal(wanted, later, None if self.tuner else self.wanted)
-
-    def is_out_of_time(self) -> bool:
-        return False

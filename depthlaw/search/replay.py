@@ -1,15 +1,13 @@
 """The search of a reproduction: the runs that some studies hold already."""
 
 from depthlaw.data.dataset import Dataset
-from depthlaw.search.base import Capacity, Proposal, Setup, Trial
+from depthlaw.search.base import Capacity, Proposal, Search, Setup, Trial
 from depthlaw.settings.sweep import Training
 from depthlaw.store.study import Study
 from depthlaw.store.trials import Trials
 
 
-class Replay:
-    cheapest_first = False
-
+class Replay(Search):
     def __init__(self, studies: list[tuple[Study, Dataset]]) -> None:
         self.setups, self.trials = [], []
         for study, dataset in studies:
@@ -19,6 +17,3 @@ class Replay:
 
     def propose(self, trials: Trials, capacity: Capacity) -> Proposal:
         return Proposal(self.trials, [])
-
-    def is_out_of_time(self) -> bool:
-        return False

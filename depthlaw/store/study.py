@@ -246,7 +246,18 @@ def open_study(folder: str | Path, new: Manifest | None = None) -> Study:
     manifest = read_record(Manifest, folder / MANIFEST) if (folder / MANIFEST).is_file() else new
     if manifest is None:
         raise DepthlawError(f"{folder} is not a study: it has no {MANIFEST}. Give a folder that a sweep wrote.")
-    return _with_runs(folder, manifest)
+    study = Study(folder, manifest)
+    for path in _run_files(folder):
+        try:
+            run = read_record(Run, path)
+            if run.settings != study.settings:
+                raise DamagedFileError(path, f"it has another {', '.join(run.settings.differences(study.settings))}")
+            if path.name != run_path(folder, run.key).name:
+                raise DamagedFileError(path, f"it holds the run {run_path(folder, run.key).name}")
+            study.runs[run.key] = run
+        except DamagedFileError as error:
+            study.damaged[path] = error.reason
+    return study
 
 
 def stored_settings(folder: Path) -> dict[str, Any] | None:
@@ -262,18 +273,3 @@ def stored_settings(folder: Path) -> dict[str, Any] | None:
 
 def _run_files(folder: Path) -> list[Path]:
     return sorted(folder.glob("runs/g[0-9]*-d[0-9]*-s[0-9]*.json"), key=lambda path: path.name)
-
-
-def _with_runs(folder: Path, manifest: Manifest) -> Study:
-    study = Study(folder, manifest)
-    for path in _run_files(folder):
-        try:
-            run = read_record(Run, path)
-            if run.settings != study.settings:
-                raise DamagedFileError(path, f"it has another {', '.join(run.settings.differences(study.settings))}")
-            if path.name != run_path(folder, run.key).name:
-                raise DamagedFileError(path, f"it holds the run {run_path(folder, run.key).name}")
-            study.runs[run.key] = run
-        except DamagedFileError as error:
-            study.damaged[path] = error.reason
-    return study
