@@ -42,6 +42,11 @@ class Estimate:
     def is_tight(self) -> bool:
         return self.high <= TIGHT * self.low and not self.edge
 
+    def is_anywhere(self) -> bool:
+        """Whether the interval rules out no depth at all."""
+        low, high = self.bounds()
+        return math.isinf(high) and (low == 0 or self.low == 1)
+
     def is_bound(self) -> bool:
         return max(np.isinf(self.least).mean(), np.isinf(self.most).mean()) > BOUND_SHARE
 

@@ -31,6 +31,8 @@ class Piece:
 
     Images that share either stay on one side of a split. The text is empty where there is none.
     """
+    images_source: str | None = None
+    """Where the images alone came from, if `source` also names a separate array of labels."""
 
     def __post_init__(self) -> None:
         if not self.images.ndim or not self.images.size:

@@ -50,7 +50,7 @@ class NamedImages:
     def names(self) -> list[str]:
         names: list[str] = []
         for piece in self.pieces:
-            prefix = f"{Path(piece.source.partition(' with ')[0]).name} " if self.pieces[1:] else ""
+            prefix = f"{Path(piece.images_source or piece.source).name} " if self.pieces[1:] else ""
             files = piece.images.tolist() if piece.images.dtype == object else []
             names += ["/".join(file.route) for file in files] or [f"{prefix}{row}" for row in range(len(piece))]
         return names

@@ -159,8 +159,8 @@ def pareto(report: Report, cost: str, axes: Axes) -> None:
         axes.plot(*zip(*(points[depth] for depth in front), strict=True), label=report.scale.size(grid), **style)
         for depth in front if len(front) <= MOST_TICKS else (front[0], front[-1]):
             axes.annotate(str(depth), points[depth], (-4, 4), textcoords="offset points", ha="right", fontsize=8)
-    name = "stored values" if cost == "values" else "multiplies an image"
-    axes.set(title=f"Against {name.split(' an ')[0]}", xscale="log", xlabel=name)
+    name, unit = ("stored values", "") if cost == "values" else ("multiplies", " an image")
+    axes.set(title=f"Against {name}", xscale="log", xlabel=name + unit)
     axes.set_ylabel(report.scale.score_name or "held-out accuracy")
     axes.margins(0.1)
     low, high = axes.get_xlim()

@@ -84,5 +84,9 @@ class Scale:
     def score(self, score: float) -> str:
         return f"{self.score_name} {self.sign * score:.4g}" if self.score_name else f"{score:.1%}"
 
+    def rounds_to_zero(self, amount: float) -> bool:
+        """Whether a difference of scores is too small to show in what `gap` writes."""
+        return not (amount if self.score_name else round(100 * amount, 1))
+
     def gap(self, amount: float) -> str:
         return exact(float(f"{amount:.2g}")) if self.score_name else f"{100 * amount:.1f} points"

@@ -24,20 +24,20 @@ RULES = {
 MOST_GRIDS_IN_WORDS = 6
 
 
-def estimate(found: Estimate) -> str:
-    """Such as "about 5.4 (4.3 to 6.6)" or "7 or deeper"."""
+def estimate(found: Estimate, prefix: str = "about ") -> str:
+    """A depth with its interval in words, such as "about 5.4 (4.3 to 6.6)" or "7 or deeper"."""
+    if found.is_anywhere():
+        return "anywhere"
     low, high = depth_range(found.low, found.high)
     below, beyond = found.bounds()[0] == 0, math.isinf(found.bounds()[1])
-    if beyond and (below or found.low == 1):
-        return "anywhere"
     if beyond or below:
         return f"{low} or deeper" if beyond else f"{high} or shallower"
-    return low if low == high else f"about {rough_depth(found.depth)} ({low} to {high})"
+    return low if low == high else f"{prefix}{rough_depth(found.depth)} ({low} to {high})"
 
 
 def short_estimate(found: Estimate) -> str:
     """The same for a table's cell or a line of progress."""
-    return estimate(found).removeprefix("about ")
+    return estimate(found, prefix="")
 
 
 def use(report: Report, arm: Arm, where: str = "") -> str:
@@ -60,15 +60,15 @@ def recommendation(report: Report) -> str | None:
     findings, arm = report.findings, report.findings.recommendation
     if arm is None:
         return "No trained model is within the budget." if findings.curves else None
-    if arm.grid not in findings.fits or estimate(findings.peaks[arm.grid]) == "anywhere":
+    if arm.grid not in findings.fits or findings.peaks[arm.grid].is_anywhere():
         return use(report, arm)
-    fit = findings.fits[arm.grid]
+    fit, peak = findings.fits[arm.grid], findings.peaks[arm.grid]
     curve = fit.draws.mean(axis=0)
-    gain = report.scale.gap(curve.max() - np.interp(math.log(arm.depth), np.log(fit.depths), curve))
-    ending = "." if gain == report.scale.gap(0) else f", and gains {gain}."
-    if findings.peaks[arm.grid].edge and ending != ".":
-        ending = f", and the depths tried gain {gain}."
-    return f"{use(report, arm)} The best depth there is {estimate(findings.peaks[arm.grid])}{ending}"
+    gain = float(curve.max() - np.interp(math.log(arm.depth), np.log(fit.depths), curve))
+    opening = f"{use(report, arm)} The best depth there is {estimate(peak)}"
+    if report.scale.rounds_to_zero(gain):
+        return f"{opening}."
+    return f"{opening}, and {'the depths tried gain' if peak.edge else 'gains'} {report.scale.gap(gain)}."
 
 
 def exponents(law: Law) -> str:
@@ -111,7 +111,7 @@ def _course(report: Report) -> str:
 
 
 def by_grid(report: Report) -> str | None:
-    peaks = {grid: text for grid, peak in report.findings.peaks.items() if (text := estimate(peak)) != "anywhere"}
+    peaks = {grid: estimate(peak) for grid, peak in report.findings.peaks.items() if not peak.is_anywhere()}
     if not 1 < len(peaks) <= MOST_GRIDS_IN_WORDS:
         return None
     return f"The best depth is {listed([f'{text} at {report.scale.size(grid)}' for grid, text in peaks.items()])}."

@@ -145,4 +145,4 @@ def _piece(images: Stored, labels: Stored | None, grouping: Stored | None) -> Pi
     keys = as_keys(grouping.read().ravel()) if grouping else None
     if keys is not None and len(keys) != len(names):
         raise DepthlawError(f"{grouping} has {len(keys):,} values for {len(names):,} images. Make them match.")
-    return Piece(source, pixels, names, roles, groups=in_groups(keys))
+    return Piece(source, pixels, names, roles, groups=in_groups(keys), images_source=str(images))

@@ -9,11 +9,13 @@ from depthlaw.data.formats.labelling import Labelling
 from depthlaw.data.formats.listing import File
 from depthlaw.data.labels import class_name, could_be_classes, means_no_label, spelling
 from depthlaw.data.names import FILLERS, ROLES, Role, only_names_a_part, role_in, role_of, words
-from depthlaw.settings.reading import BY_FOLDERS, BY_NAMES
+from depthlaw.settings.reading import BY_FOLDERS, BY_NAMES, Reading
 
 Route = tuple[str, ...]
 Trails = dict[Route, list[str]]
 """For each folder that holds photos, the names on the way to it that could be a class, from the outermost."""
+OUTER_AND_INNER = [Reading(label_column="first"), Reading(label_column="last")]
+"""The settings that choose the outer folders as the classes, and those that choose the inner ones."""
 CAMERA_WORDS = {"im", "pic", "photo", "frame", "scan", "dsc", "dscn", "dscf", "pxl", "dji", "screenshot", "aug"}
 
 
@@ -26,10 +28,10 @@ def by_folders(photos: Sequence[File], level: str, asked_for: bool) -> list[Labe
     readings = _readings(_trails(counts, literal=False), level)
     if asked_for and not readings:
         readings = _readings(_trails(counts, literal=True), level)
-    flags = ["--label-column first", "--label-column last"] if readings[1:] else [f"--labels {BY_FOLDERS}"]
+    choices = OUTER_AND_INNER if readings[1:] else [Reading(labels=BY_FOLDERS)]
     return [
-        Labelling(flag, {photo: classes[photo.route[:-1]] for photo in photos if photo.route[:-1] in classes})
-        for flag, classes in zip(flags, map(_spelled_alike, readings), strict=False)
+        Labelling(choice, {photo: classes[photo.route[:-1]] for photo in photos if photo.route[:-1] in classes})
+        for choice, classes in zip(choices, map(_spelled_alike, readings), strict=False)
     ]
 
 
@@ -124,4 +126,4 @@ def by_names(photos: Sequence[File], asked_for: bool) -> list[Labelling]:
     roles = {route: role_of(*route) for route in {photo.route[:-1] for photo in photos}}
     most = 2 * len(labels) > sum(roles[photo.route[:-1]] is Role.TRAIN for photo in photos)
     usable = bool(labels) if asked_for else most and could_be_classes(list(labels.values()))
-    return [Labelling(f"--labels {BY_NAMES}", labels)] * usable
+    return [Labelling(Reading(labels=BY_NAMES), labels)] * usable

@@ -1,11 +1,14 @@
 """One way to give image files their classes, and how two such ways are found to agree."""
 
+import shlex
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 from depthlaw.data.formats.listing import File
 from depthlaw.data.labels import in_natural_order, spelling
+from depthlaw.settings.declare import flag_name
+from depthlaw.settings.reading import AS_FOUND, Reading
 from depthlaw.support.terminal import counted, some_of
 
 
@@ -22,13 +25,23 @@ class Standing(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Labelling:
-    flags: str
-    """The flags that choose it."""
+    """A class for each of some image files, from one source: their folders, their names or a table's column."""
+
+    chosen_by: Reading
+    """The settings with which a user would ask for this labelling."""
     labels: dict[File, str]
     standing: Standing = Standing.IMPLIED
     column: str = "first"
     """What `--label-column` would call it."""
     tables: list[File] = field(default_factory=list)
+
+    @classmethod
+    def empty(cls) -> "Labelling":
+        return cls(AS_FOUND, {})
+
+    def flags(self) -> str:
+        """The settings that choose this labelling, as a user would type them."""
+        return " ".join(f"{flag_name(key)} {shlex.quote(value)}" for key, value in self.chosen_by.changed().items())
 
     def classes(self) -> set[str]:
         return set(self.labels.values())

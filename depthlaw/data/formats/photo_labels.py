@@ -8,7 +8,7 @@ from itertools import product
 
 import numpy as np
 
-from depthlaw.data.formats.class_folders import by_folders, by_names
+from depthlaw.data.formats.class_folders import OUTER_AND_INNER, by_folders, by_names
 from depthlaw.data.formats.columns import column_key, group_keys
 from depthlaw.data.formats.image_sets import (
     ROBOFLOW,
@@ -84,7 +84,7 @@ def _choose(
     """The labelling that the flags or the data single out. It has no labels if there is none."""
     wanted, given = column_key(reading.label_column or ""), reading.labels
     if given == BY_NAMES:
-        return next(iter(by_names(photos, asked_for=True)), Labelling("", {}))
+        return next(iter(by_names(photos, asked_for=True)), Labelling.empty())
     folders = by_folders(photos, wanted, bool(given)) if given in (None, BY_FOLDERS) and wanted in LEVELS else []
     # Beside class folders, first and last speak of those.
     column = "" if folders else wanted
@@ -110,7 +110,7 @@ def _choose(
     if len(readings) == 1 and readings[0].standing > Standing.POSSIBLE:
         return readings[0]
     if not readings:
-        return Labelling("", {})
+        return Labelling.empty()
     raise _UnclearError(_labels_refusal(source, readings, tables), readings)
 
 
@@ -120,15 +120,15 @@ def _cross(first: Labelling, second: Labelling) -> bool:
 
 
 def _labels_refusal(source: object, readings: Sequence[Labelling], tables: Sequence[PhotoTable]) -> str:
-    if [each.flags for each in readings] == ["--label-column first", "--label-column last"]:
+    if [each.chosen_by for each in readings] == OUTER_AND_INNER:
         ways = (
             f"For {len(each.labels):,} images in the classes {some_of(in_natural_order(each.classes()), 4)}, "
-            f"give {each.flags}."
+            f"give {each.flags()}."
             for each in readings
         )
         return f"{source} can be read in two ways. {' '.join(ways)}"
     lines = [f"{source} does not say which labels to use. Choose with the flags of one line:"]
-    lines += [f"  {each.flags}: {each.describe()}" for each in readings[:MOST_READINGS]]
+    lines += [f"  {each.flags()}: {each.describe()}" for each in readings[:MOST_READINGS]]
     open_tables = {file for each in readings if each.standing == Standing.POSSIBLE for file in each.tables}
     for table in [each for each in tables if each.file in open_tables][:1]:
         columns = some_of([table.names[at] for at in table.others], MOST_READINGS)
@@ -149,13 +149,13 @@ def _for_a_model(
         chosen = _choose(source, photos, tables, reading, ledger)
     except _UnclearError as doubt:
         sure = [each for each in doubt.readings if each.standing > Standing.POSSIBLE and known_share(each) > 0.5]
-        chosen = sure[0] if len(sure) == 1 else Labelling("", {})
+        chosen = sure[0] if len(sure) == 1 else Labelling.empty()
         if not chosen.labels:
-            ledger.note(f"For an accuracy, choose the labels: {some_of([each.flags for each in doubt.readings])}.")
-    if not reading.labels and chosen.flags == f"--labels {BY_NAMES}" and not known_share(chosen):
-        return Labelling("", {})
+            ledger.note(f"For an accuracy, choose the labels: {some_of([each.flags() for each in doubt.readings])}.")
+    if not reading.labels and chosen.chosen_by.labels == BY_NAMES and not known_share(chosen):
+        return Labelling.empty()
     in_folders = {photo: class_name(name) for photo in photos for name in photo.route[:-1] if spelling(name) in known}
-    return chosen if chosen.labels else Labelling(f"--labels {BY_FOLDERS}", in_folders)
+    return chosen if chosen.labels else Labelling(Reading(labels=BY_FOLDERS), in_folders)
 
 
 def _roles(labels: dict[File, str], tables: Sequence[PhotoTable], ledger: Ledger) -> dict[File, Role]:

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shlex
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,6 +20,7 @@ from depthlaw.data.labels import class_name, could_be_classes, means_no_label
 from depthlaw.data.names import Role, role_in, role_of, words
 from depthlaw.data.pieces import UnusableError
 from depthlaw.errors import DepthlawError
+from depthlaw.settings.reading import Reading
 
 SUFFIXES = (*csv_cells.SUFFIXES, ".jsonl")
 MOST_COLUMNS = 1100
@@ -182,10 +182,12 @@ def _labelling(
         for photo in photos if label else ():
             if labels.setdefault(photo, label) != label:
                 if standing < Standing.STATED:
-                    return Labelling("", {})
+                    return Labelling.empty()
                 raise DepthlawError(
                     f"{table.file}, line {line}: {photo.name} has a second label. Give one label an image."
                 )
-    flags = [f"--labels {shlex.quote('/'.join(table.file.route))}"] * (name_the_table or standing > Standing.POSSIBLE)
-    flags += [f"--label-column {shlex.quote(column)}"] * (standing == Standing.POSSIBLE)
-    return Labelling(" ".join(flags), labels, standing, column, [table.file])
+    chosen_by = Reading(
+        labels="/".join(table.file.route) if name_the_table or standing > Standing.POSSIBLE else None,
+        label_column=column if standing == Standing.POSSIBLE else None,
+    )
+    return Labelling(chosen_by, labels, standing, column, [table.file])
