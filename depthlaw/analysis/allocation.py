@@ -19,7 +19,7 @@ PAST_PEAK = 2.5
 """Runs go to the first depth beyond this many times the best depth, since only a fall shows where a peak is."""
 COST_POWER = 0.6
 """A depth's share of a grid's runs falls as this power of what one costs."""
-LEAST_PULL = 0.25
+LEAST_INFLUENCE = 0.25
 """Even a depth that does not move the peak shows how smooth the curve is."""
 NARROWEST = 0.3
 """About the width in log depth that endless seeds would leave."""
@@ -36,7 +36,7 @@ class Prospects:
         depths = [*FIRST_DEPTHS, *(depth for before, depth in pairwise(LADDER) if before <= far)]
         self.depths = [] if self.peak.is_tight() else sorted(set(depths))
         """Those that bear on the peak."""
-        self._weights = np.sqrt(fit.run_variance) * _pulls(fit, self.peak)
+        self._weights = np.sqrt(fit.run_variance) * _influences(fit, self.peak)
         floor = max(SEED_SHARE * np.median(np.diag(fit.curve.image_differences())), 1e-30)
         self._useful = np.clip(fit.run_variance / floor, FIRST_SEEDS, MOST_SEEDS)
 
@@ -56,11 +56,11 @@ class Prospects:
         return float(np.interp(depth, self.tried, self._weights)) / cost**COST_POWER
 
 
-def _pulls(fit: Fit, peak: Estimate) -> np.ndarray:
+def _influences(fit: Fit, peak: Estimate) -> np.ndarray:
     """How far each arm's mean moves the peak, as a multiple of the average, from how the two go together over draws."""
     logs = np.clip(peak.most, *np.log(fit.depths[[0, -1]]))
-    pulls = np.abs((logs - logs.mean()) @ fit.on_images) * fit.curve.seeds / fit.run_variance
-    return LEAST_PULL + (1 - LEAST_PULL) * pulls / (pulls.mean() or 1)
+    influences = np.abs((logs - logs.mean()) @ fit.on_images) * fit.curve.seeds / fit.run_variance
+    return LEAST_INFLUENCE + (1 - LEAST_INFLUENCE) * influences / (influences.mean() or 1)
 
 
 def next_pick(

@@ -34,7 +34,7 @@ def pareto_front(arms: Sequence[Arm], cost: Callable[[Arm], Any]) -> tuple[float
     return tuple(front)
 
 
-def price(arms: Sequence[Arm], curve: Curve, peak: BestSet, budget: Budget, alpha: float) -> Currencies:
+def in_each_currency(arms: Sequence[Arm], curve: Curve, peak: BestSet, budget: Budget, alpha: float) -> Currencies:
     here = sorted(
         (arm for arm in arms if arm.grid == curve.grid and arm.depth in curve.depths), key=lambda arm: arm.depth
     )

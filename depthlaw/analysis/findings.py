@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from depthlaw.analysis.best_sets import ALPHA, BestSet, find_best_sets
-from depthlaw.analysis.currencies import Currencies, price, recommend
+from depthlaw.analysis.currencies import Currencies, in_each_currency, recommend
 from depthlaw.analysis.fit import Fit, fit_curves
 from depthlaw.analysis.law import Law, Word, exponent_range, fit_law, moves, verdict_of
 from depthlaw.analysis.noise import Arm, Curve, curves
@@ -74,25 +74,27 @@ def analyse(arms: Sequence[Arm], images: int, goal: Goal | None = None, sight: S
     peaks = {grid: find_peak(fit) for grid, fit in fits.items()}
     enough = {grid: find_enough(fit, goal.margin) for grid, fit in fits.items()}
     spare = sum(found[grid].seeds.sum() - 3 for grid in fits)
-    sure = [grid for grid in fits if (found[grid].seeds.max() > 1 if images else spare >= FEWEST_SPARE_POINTS)]
-    judging = {grid: peaks[grid] for grid in sure}
+    with_known_noise = [
+        grid for grid in fits if (found[grid].seeds.max() > 1 if images else spare >= FEWEST_SPARE_POINTS)
+    ]
+    judging = {grid: peaks[grid] for grid in with_known_noise}
     law, sets = fit_law(judging), {each.grid: each for each in find_best_sets(list(found.values()))}
     word = verdict_of(law, judging)
     limits = (0.0, 1.0) if images else (-math.inf, math.inf)
     return Findings(
-        verdict=Verdict(word, _reasons(sets, peaks, sure) if word == "unresolved" else ()),
+        verdict=Verdict(word, _reasons(sets, peaks, with_known_noise) if word == "unresolved" else ()),
         recommendation=recommend([arm for arm in arms if not arm.failure(images)], goal),
         curves=found,
         fits=fits,
         peaks=peaks,
         enough=enough,
         law=law,
-        enough_law=fit_law({grid: enough[grid] for grid in sure}),
+        enough_law=fit_law({grid: enough[grid] for grid in with_known_noise}),
         rules=judge_rules(judging, list(found), word, sight),
         best_sets=sets,
         set_exponents=exponent_range({grid: each.open_range() for grid, each in sets.items()}),
         currencies={
-            grid: price(arms, curve, sets[grid], goal, ALPHA / len(found))
+            grid: in_each_currency(arms, curve, sets[grid], goal, ALPHA / len(found))
             for grid, curve in found.items()
             if all(arm.values and arm.macs for arm in arms)
         },
@@ -108,17 +110,19 @@ def analyse(arms: Sequence[Arm], images: int, goal: Goal | None = None, sight: S
     )
 
 
-def _reasons(sets: dict[float, BestSet], peaks: dict[float, Estimate], sure: list[float]) -> tuple[Reason, ...]:
+def _reasons(
+    sets: dict[float, BestSet], peaks: dict[float, Estimate], with_known_noise: list[float]
+) -> tuple[Reason, ...]:
     if not sets:
         return ("no result",)
     holds: dict[Reason, bool] = {
         "one grid": len(sets) == 1,
         "few depths": len(peaks) < len(sets),
-        "one seed": len(sure) < len(peaks),
+        "one seed": len(with_known_noise) < len(peaks),
         "ties": any(len(each.top) == len(each.depths) > 1 for each in sets.values()),
-        "mixed": len(set(moves({grid: peaks[grid] for grid in sure}).values())) > 1,
+        "mixed": len(set(moves({grid: peaks[grid] for grid in with_known_noise}).values())) > 1,
         "edge": any(peak.is_bound() and sets[grid].excludes_any() for grid, peak in peaks.items()),
-        "noise": any(not sets[grid].excludes_any() for grid in sure),
+        "noise": any(not sets[grid].excludes_any() for grid in with_known_noise),
     }
     return tuple(reason for reason, true in holds.items() if true) or ("noise",)
 

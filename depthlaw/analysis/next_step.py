@@ -34,7 +34,7 @@ class NextStep:
     peaks: dict[float, Estimate] | None = None
     """The peaks and the law that would come of it, if the fitted curves are right."""
     law: Law | None = None
-    blur: tuple[float, float] | None = None
+    uncertainty: tuple[float, float] | None = None
     """If it would narrow no peak: the uncertainty of a difference between depths, before and after."""
 
 
@@ -71,7 +71,7 @@ def find_next_step(
     counts = sorted({min(MOST_SEEDS, max(FIRST_SEEDS, times * now)) for times in (2, 4, 16)})
     options = [NextStep("seeds", seeds=count, images=images) for count in counts if count > now]
     options += [NextStep("images", seeds=max(now, counts[0]), images=most_images)] * (most_images > 1.5 * images)
-    before, fallback = _blur(list(findings.fits.values())), NextStep("none")
+    before, fallback = _uncertainty(list(findings.fits.values())), NextStep("none")
     for option in options:
         if (option.seeds - now * (option.kind == "seeds")) * seconds_a_seed <= allowance:
             fits = _project(list(findings.fits.values()), option)
@@ -79,8 +79,12 @@ def find_next_step(
             if _width(projected) <= WORTHWHILE * _width(peaks):
                 return replace(option, peaks=projected, law=fit_law(projected))
             # Depths are not equally good just because noise hides differences larger than the margin.
-            if fallback.kind == "none" and findings.goal.margin < before and _blur(fits) <= WORTHWHILE**3 * before:
-                fallback = replace(option, blur=(before, _blur(fits)))
+            if (
+                fallback.kind == "none"
+                and findings.goal.margin < before
+                and _uncertainty(fits) <= WORTHWHILE**3 * before
+            ):
+                fallback = replace(option, uncertainty=(before, _uncertainty(fits)))
     return fallback
 
 
@@ -90,7 +94,7 @@ def _project(fits: Sequence[Fit], step: NextStep) -> list[Fit]:
     return fit_curves(list(larger))
 
 
-def _blur(fits: Sequence[Fit]) -> float:
+def _uncertainty(fits: Sequence[Fit]) -> float:
     """About half the 95% interval of the difference between a depth and the grid's others."""
     return 2 * float(np.mean([(fit.draws - fit.draws.mean(axis=1, keepdims=True)).std(axis=0).mean() for fit in fits]))
 

@@ -16,7 +16,7 @@ MOST_RANGE_RATIO = 12
 """Parts of one dataset whose ranges differ more than this are on different scales: 8 against 12 bits gives 16."""
 
 
-class Scale(NamedTuple):
+class Encoding(NamedTuple):
     """How stored values map to whole pixels from 0 to `top`."""
 
     zero: float
@@ -51,8 +51,8 @@ def check_one_scale(parts: Mapping[str, np.ndarray]) -> None:
     if not apart and numeric[narrow].dtype.kind + numeric[wide].dtype.kind not in ("uu", "ii"):
         # Each may be 8-bit pixels by itself, while no one scale makes them so together.
         both = min(low, wide_low), max(high, wide_high)
-        alone = [_scale_of([numeric[name]], *ranges[name]).top for name in (narrow, wide)]
-        apart = alone == [255, 255] and _scale_of([numeric[narrow], numeric[wide]], *both).top > 255
+        alone = [_encoding_of([numeric[name]], *ranges[name]).top for name in (narrow, wide)]
+        apart = alone == [255, 255] and _encoding_of([numeric[narrow], numeric[wide]], *both).top > 255
     if apart:
         raise DepthlawError(
             f"the pixels are on two scales: {low:g} to {high:g} in {narrow}, and {wide_low:g} to {wide_high:g} in "
@@ -68,11 +68,11 @@ def standard_pixels(source: object, images: np.ndarray) -> tuple[np.ndarray, tup
     low, high = range_of(source, images)
     if low == high:
         raise DepthlawError(f"{source}: every pixel is {low:g}. Check that the file holds the images.")
-    scale = Scale(0, 1, 255) if images.dtype == np.uint8 and high > 1 else _scale_of([images], low, high)
-    whole = whole_numbers(images, scale)
-    if scale.unit not in (1, 257):
+    encoding = Encoding(0, 1, 255) if images.dtype == np.uint8 and high > 1 else _encoding_of([images], low, high)
+    whole = whole_numbers(images, encoding)
+    if encoding.unit not in (1, 257):
         _check_nothing_is_crushed(source, images, whole, low, high)
-    return grey_or_rgb(source, whole), (scale.zero, scale.zero + scale.unit * scale.top)
+    return grey_or_rgb(source, whole), (encoding.zero, encoding.zero + encoding.unit * encoding.top)
 
 
 def grey_or_rgb(source: object, images: np.ndarray) -> np.ndarray:
@@ -106,25 +106,27 @@ def range_of(source: object, images: np.ndarray) -> tuple[float, float]:
     return low, high
 
 
-def whole_numbers(images: np.ndarray, scale: Scale) -> np.ndarray:
-    dtype = np.uint8 if scale.top == 255 else np.uint16
-    if images.dtype == dtype and scale[:2] == (0, 1):
+def whole_numbers(images: np.ndarray, encoding: Encoding) -> np.ndarray:
+    dtype = np.uint8 if encoding.top == 255 else np.uint16
+    if images.dtype == dtype and encoding[:2] == (0, 1):
         return images
-    return np.concatenate([np.round(scale.apply(chunk)).clip(0, scale.top).astype(dtype) for chunk in chunks(images)])
+    return np.concatenate(
+        [np.round(encoding.apply(chunk)).clip(0, encoding.top).astype(dtype) for chunk in chunks(images)]
+    )
 
 
-def _scale_of(arrays: list[np.ndarray], low: float, high: float) -> Scale:
+def _encoding_of(arrays: list[np.ndarray], low: float, high: float) -> Encoding:
     """The first common way of storing whole pixels that fits all of `arrays`, or else 16 bits over their range."""
     floats = any(images.dtype.kind == "f" for images in arrays)
     common = [(0, 1 / 255, 255), (0, 1, 255), (0, 257, 255), (0, 1, 65535), (low, (high - low) / 255, 255)]
-    for scale in (Scale(*each) for each in common):
+    for encoding in (Encoding(*each) for each in common):
         # A step that is exact allows no rounding.
-        tolerance = 0 if scale.unit in (1, 257) else NEAR_WHOLE if floats else 1e-6
-        in_range = low >= scale.zero and 1 <= (high - scale.zero) / scale.unit <= scale.top + tolerance
-        values = (scale.apply(chunk) for images in arrays for chunk in chunks(images))
+        tolerance = 0 if encoding.unit in (1, 257) else NEAR_WHOLE if floats else 1e-6
+        in_range = low >= encoding.zero and 1 <= (high - encoding.zero) / encoding.unit <= encoding.top + tolerance
+        values = (encoding.apply(chunk) for images in arrays for chunk in chunks(images))
         if in_range and all(np.abs(each - np.round(each)).max() <= tolerance for each in values):
-            return scale
-    return Scale(low, (high - low) / 65535, 65535)
+            return encoding
+    return Encoding(low, (high - low) / 65535, 65535)
 
 
 def _check_nothing_is_crushed(source: object, images: np.ndarray, whole: np.ndarray, low: float, high: float) -> None:

@@ -18,7 +18,7 @@ from depthlaw.data.names import Role
 from depthlaw.data.one_image import as_batch
 from depthlaw.data.pieces import Ledger, Piece, same_role
 from depthlaw.data.pixel_scale import BYTE, PixelScale, Range
-from depthlaw.data.pixels import Scale, channels_last, grey_or_rgb, range_of, whole_numbers
+from depthlaw.data.pixels import Encoding, channels_last, grey_or_rgb, range_of, whole_numbers
 from depthlaw.data.sources import as_array, check_exists, is_builtin, load_dataset
 from depthlaw.settings.reading import Reading
 
@@ -92,7 +92,7 @@ class NamedImages:
         top = 255 if found == BYTE and values.dtype.kind != "f" else 65535
         step = max(1, BATCH_VALUES // max(values[0].size, math.prod(intake.shape)))
         for rows in (slice(at, at + step) for at in range(0, len(values), step)):
-            whole = grey_or_rgb(source, whole_numbers(values[rows], Scale(found.black, found.span / top, top)))
+            whole = grey_or_rgb(source, whole_numbers(values[rows], Encoding(found.black, found.span / top, top)))
             fitted = [fit_pixels(each, intake.shape) for each in whole]
             batch = np.stack(fitted) / np.float32(np.iinfo(fitted[0].dtype).max)
             yield rows, np.ascontiguousarray(batch.transpose(0, 3, 1, 2), np.float32)

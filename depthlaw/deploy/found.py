@@ -22,7 +22,7 @@ def check_room(folder: Path, cure: str = "Move it elsewhere, or choose another -
     """Refuses a folder in which `find` would replace anything but an earlier model of the same search."""
     for path in (folder / name for name in FOUND_MODELS):
         check_replaceable(path, KINDS[path.suffix], cure)
-        if path.is_file() and path.stat().st_size and not _is_of(folder, _card_in(path)):
+        if path.is_file() and path.stat().st_size and not _is_model_of(folder, _card_in(path)):
             raise DepthlawError(f"{path} would be overwritten, and it is not a model of this search. {cure}")
 
 
@@ -47,9 +47,9 @@ def model_in(folder: Path) -> Path:
             return path
         # An earlier depthlaw stored no goal. Its model is the one that it named if no search has begun since.
         newest = path.stat().st_mtime >= (folder / EXPERIMENT).stat().st_mtime
-        if not manifest.goal and newest and _is_of(folder, card):
+        if not manifest.goal and newest and _is_model_of(folder, card):
             return path
-    if not _is_of(folder, _card_in(left[0])):
+    if not _is_model_of(folder, _card_in(left[0])):
         command = _export_command(folder, Path("FILE.onnx"))
     raise DepthlawError(
         f"{left[0]} is not the model that {folder} now recommends, {run.key}. Make that one with: {command}"
@@ -69,7 +69,7 @@ def _card_in(path: Path) -> Card | None:
     return model.card if model else None
 
 
-def _is_of(folder: Path, card: Card | None) -> bool:
+def _is_model_of(folder: Path, card: Card | None) -> bool:
     """Whether the model is of a run that the experiment in `folder` holds."""
     if not (card and isinstance(origin := card.origin, SweptRun) and (folder / EXPERIMENT).exists()):
         return False

@@ -44,7 +44,7 @@ def advise(report: Report) -> Advice | None:
             ranges = [planned] if planned else series.manifest.planned
             ranges = [each for each in ranges if set(each.runs()) & set(series.missing)][-1:]
             flags |= {key: set(values) for each in ranges for key, values in each}
-            return _priced(series, "Finish the study, unless its last sweep was a slip", flags)
+            return _with_time(series, "Finish the study, unless its last sweep was a slip", flags)
     step = find_next_step(
         report.findings, _most_images(series), _seconds_a_seed(report), lambda d: _affordable(report, d)
     )
@@ -60,7 +60,7 @@ def advise(report: Report) -> Advice | None:
         why += f", in a new study, since {flags['tuned_from'].name} has no {series.tuned} for them"
     if not changes.keys() <= RunRange.model_fields.keys():
         flags["out"] = None  # other settings are another study
-    return _priced(series, why, flags | changes)
+    return _with_time(series, why, flags | changes)
 
 
 def _parent_has_tuned(flags: dict[str, Any]) -> bool:
@@ -113,7 +113,7 @@ def _change(report: Report, step: NextStep, flags: dict[str, Any]) -> tuple[str,
         }
     unused = (seed for seed in count() if seed not in flags["seeds"])
     changes = {"seeds": flags["seeds"] | set(islice(unused, max(0, step.seeds - len(flags["seeds"]))))}
-    if not step.peaks and not step.blur:
+    if not step.peaks and not step.uncertainty:
         return f"{step.seeds} seeds would measure the noise", changes
     if step.kind == "images":
         more = f"A new study with {step.images:,} held-out images and {step.seeds} seeds"
@@ -123,8 +123,8 @@ def _change(report: Report, step: NextStep, flags: dict[str, Any]) -> tuple[str,
 
 def _narrowing(report: Report, step: NextStep) -> str:
     """The exponent if it has an interval, and otherwise the peak that would narrow most."""
-    if step.blur:
-        now, then = map(report.scale.gap, step.blur)
+    if step.uncertainty:
+        now, then = map(report.scale.gap, step.uncertainty)
         return f"the uncertainty between depths from {now} to about {then}"
     assert step.peaks
     before, after, law = report.findings.peaks, step.peaks, report.findings.law
@@ -153,7 +153,7 @@ def _equally_good(report: Report) -> Advice:
     )
 
 
-def _priced(series: Series | None, why: str, flags: dict[str, Any]) -> Advice:
+def _with_time(series: Series | None, why: str, flags: dict[str, Any]) -> Advice:
     """Adds the time of the runs that the command would train, over all the variants."""
     seconds = 0.0
     for each in series.siblings or [series] if series else ():

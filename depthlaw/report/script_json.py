@@ -16,7 +16,7 @@ ASSUMED_IMAGES = 10_000
 ASSUMED_CLASSES = 10
 MAX_BYTES = 50_000_000
 
-Share = Annotated[
+Accuracy = Annotated[
     Annotated[float, Field(ge=0, le=1, strict=True)] | None,
     BeforeValidator(lambda value: None if isinstance(value, float) and math.isnan(value) else value),
 ]
@@ -24,12 +24,12 @@ Size = Annotated[int, Field(ge=1, lt=2**63)]
 
 
 class _Run(BaseModel):
-    acc: Share
+    acc: Accuracy
 
 
 class _Entry(BaseModel):
-    acc: Share
-    sd: Share
+    acc: Accuracy
+    sd: Accuracy
     K: Size
     macs: Size
     chan: Size

@@ -91,7 +91,7 @@ def answer(report: Report) -> str:
         power = (
             f" In depth = a * {symbol}^b, b is {exponents(law)}."
             if law.fits
-            else f" No power law fits: {_course(report)}."
+            else f" No power law fits: {_moves_between_grids(report)}."
         )
     if verdict.word == "constant":
         return f"The best depth is constant: it changes by less than {symbol}^{CONSTANT_WITHIN}.{power}"
@@ -100,7 +100,7 @@ def answer(report: Report) -> str:
     return f"Whether the best depth moves with {symbol} is unresolved: {'; '.join(reasons(report))}.{power}"
 
 
-def _course(report: Report) -> str:
+def _moves_between_grids(report: Report) -> str:
     """What the best depth does from each grid to the next."""
     peaks, size = report.findings.peaks, report.scale.size
     clear, words = moves(peaks), []

@@ -20,7 +20,7 @@ UNTESTED_MARK = "?"
 STANDINGS = ("not ruled out", "untested")
 UNTESTED_CAUSE = "comparing two depths needs two seeds of each"
 
-Column = Callable[[Arm], str | None]
+CellMaker = Callable[[Arm], str | None]
 """Gives an arm's cell, or None if it has none."""
 
 
@@ -103,7 +103,7 @@ def currency_tables(report: Report) -> Section:
     return Section(tables, note)
 
 
-def _columns(report: Report) -> dict[str, Column]:
+def _columns(report: Report) -> dict[str, CellMaker]:
     scale, series = report.scale, report.series
     widths = {grid: {arm.channels for arm in report.at(grid)} for grid in report.grids}
 
@@ -116,7 +116,7 @@ def _columns(report: Report) -> dict[str, Column]:
         tests = [run.test_acc for run in runs if run.test_acc is not None]
         return f"{np.mean(tests):.4f}" if tests else None
 
-    columns: dict[str, Column] = {
+    columns: dict[str, CellMaker] = {
         "channels": lambda arm: str(arm.channels) if len(widths[arm.grid]) > 1 else None,
         "values": lambda arm: f"{arm.values:,}" if arm.values else None,
         "multiplies": lambda arm: f"{arm.macs:,}" if arm.macs else None,

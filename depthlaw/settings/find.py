@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from depthlaw.settings.declare import Setting
-from depthlaw.settings.sweep import DataChoice, Dilation, Goal, Grids, Kernel, ModelName, Out, Placement, SplitName
+from depthlaw.settings.sweep import DataChoice, Dilation, Goal, Grids, Kernel, ModelChoice, Out, Placement, SplitName
 
 SECONDS = {"s": 1, "m": 60, "h": 3600}
 
@@ -32,7 +32,7 @@ class FindConfig(Placement, Goal, DataChoice):
     split: Annotated[
         SplitName | None, Setting("stratified|pooled|official", "How the images are divided.", "stratified")
     ] = None
-    model: ModelName = "stack"
+    model: ModelChoice = "stack"
     kernel: Kernel = 3
     dilation: Dilation = 1
     out: Out = None

@@ -23,7 +23,7 @@ MAX_ALIASES = 16
 MAX_NESTING = 16
 
 
-Model = TypeVar("Model", bound=Options)
+SomeOptions = TypeVar("SomeOptions", bound=Options)
 
 
 def stored_config(name: str | Path | None, shipped: Path = CONFIGS) -> dict[str, Any]:
@@ -82,7 +82,7 @@ def _check_plain(path: Path, text: bytes) -> None:
             )
 
 
-def valid_part(model: type[Model], stored: Mapping[str, Any]) -> Model:
+def valid_part(model: type[SomeOptions], stored: Mapping[str, Any]) -> SomeOptions:
     """What a file sets by itself. A value that is wrong, and that a flag must have replaced, counts as not given."""
     kept: dict[str, Any] = {}
     for key, value in stored.items():
@@ -92,7 +92,9 @@ def valid_part(model: type[Model], stored: Mapping[str, Any]) -> Model:
     return model.model_validate(kept)
 
 
-def validate(model: type[Model], stored: Mapping[str, Any], flags: Mapping[str, Any], source: Path | None) -> Model:
+def validate(
+    model: type[SomeOptions], stored: Mapping[str, Any], flags: Mapping[str, Any], source: Path | None
+) -> SomeOptions:
     """Flags override what `source` stored, which overrides the defaults. A flag that is None was not given."""
     given = {key: value for key, value in flags.items() if value is not None}
     try:

@@ -47,7 +47,7 @@ def _odd(size: int) -> int:
     return size
 
 
-ModelName = Annotated[
+ModelChoice = Annotated[
     Text,
     AfterValidator(_model),
     Setting("NAME", "stack, resnet, plain, or your own FILE.py:FUNCTION.", axis=True, engine=True, format=2),
@@ -155,7 +155,7 @@ class Recipe(Options):
         Cost | None,
         Setting("N", "Sets the width instead: the most channels within this many multiplies.", axis=True, format=2),
     ] = None
-    model: ModelName = "stack"
+    model: ModelChoice = "stack"
     kernel: Kernel = 3
     dilation: Dilation = 1
     held_out_from: Annotated[

@@ -28,7 +28,7 @@ KIND_WORDS = {*IMAGE_WORDS, *LABEL_WORDS}
 
 
 @dataclass(frozen=True, eq=False)
-class Stored:
+class UnreadArray:
     """An array that has not been read yet."""
 
     container: File
@@ -55,14 +55,14 @@ class Stored:
         own = words(self.names[-1])
         return next((at for at, word in enumerate(IMAGE_WORDS) if word in own), len(IMAGE_WORDS))
 
-    def is_alone(self, arrays: Sequence["Stored"]) -> bool:
+    def is_alone(self, arrays: Sequence["UnreadArray"]) -> bool:
         return all(each is self or each.container is not self.container for each in arrays)
 
     def read(self) -> np.ndarray:
         return _read_npy(self) if self.file.suffix == ".npy" else idx.read_idx(self.file)
 
 
-def _read_npy(stored: Stored) -> np.ndarray:
+def _read_npy(stored: UnreadArray) -> np.ndarray:
     npy = np.lib.format
     with stored.file.unpacked() as stream:
         try:
@@ -82,18 +82,18 @@ def _read_npy(stored: Stored) -> np.ndarray:
             raise DepthlawError(f"{stored} is cut short, or not an .npz or .npy. Save it again with NumPy.") from error
 
 
-def _stored_in(file: File, stack: ExitStack) -> Iterator[Stored]:
+def _stored_in(file: File, stack: ExitStack) -> Iterator[UnreadArray]:
     stem = (
         os.path.splitext(file.name.removesuffix(".gz"))[0] if file.suffix in SUFFIXES else idx.TAIL.sub("", file.name)
     )
     names = (*(idx.TAIL.sub("", name) for name in file.route[:-1]), stem.removesuffix(".gz"))
     if file.suffix != ".npz":
-        yield Stored(file, file, names)
+        yield UnreadArray(file, file, names)
         return
     members = list_zip(file, stack)
     for member in members:
         own = member.name.removesuffix(".npy")
-        yield Stored(file, member, names if len(members) == 1 and own == "arr_0" else (*names, own))
+        yield UnreadArray(file, member, names if len(members) == 1 and own == "arr_0" else (*names, own))
 
 
 def read_arrays(
@@ -109,11 +109,11 @@ def read_arrays(
         groups = defaultdict(list)
         for stored in arrays:
             groups[stored.key(wanted)].append(stored)
-        pairs: list[tuple[Stored, Stored | None]] = []
+        pairs: list[tuple[UnreadArray, UnreadArray | None]] = []
         for group in groups.values():
             labels = [each for each in group if each.holds_labels(wanted)]
             images = [each for each in group if not each.holds_labels(None) and each not in labels]
-            images = sorted((each for each in images if only in (None, each.container)), key=Stored.rank)
+            images = sorted((each for each in images if only in (None, each.container)), key=UnreadArray.rank)
             if images and labels:
                 pairs.append((images[0], labels[0]))
             elif (
@@ -137,7 +137,7 @@ def read_arrays(
         return {_piece(x, y, grouping.get(x.key(None))): set_name(*x.names) - KIND_WORDS for x, y in pairs}
 
 
-def _piece(images: Stored, labels: Stored | None, grouping: Stored | None) -> Piece:
+def _piece(images: UnreadArray, labels: UnreadArray | None, grouping: UnreadArray | None) -> Piece:
     source, pixels = f"{images} with {labels.file.name.removesuffix('.npy')}" if labels else str(images), images.read()
     names = label_names(source, labels.read()) if labels else np.full(pixels.shape[:1] or 0, "", object)
     role = role_of(*images.names)  # validation arrays train, even where there are no test arrays

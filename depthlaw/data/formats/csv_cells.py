@@ -75,7 +75,7 @@ def read_cells_and_separator(file: File) -> tuple[Cells, str]:
     return Cells(rows[np.ix_(body, np.flatnonzero(filled[body].any(axis=0)))], body + 1, notes.tolist()), separator
 
 
-def _fit(head: str, separator: str) -> float:
+def _separator_score(head: str, separator: str) -> float:
     """How well a separator splits the first lines: into rows of one width, and into numbers. 0 if it splits few."""
     records = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=True)
     rows = sorted(islice(filter(any, records), HEAD_LINES), key=lambda row: sum(map(len, row)) + len(row))
@@ -89,7 +89,7 @@ def _fit(head: str, separator: str) -> float:
 def _measure(file: File, text: io.TextIOWrapper) -> tuple[str, int]:
     """The separator and the most cells in a line. A file past a limit is refused here, a line at a time."""
     head = text.read(min(HEAD_BYTES, csv.field_size_limit()))
-    fits = {mark: _fit(head, mark) for mark in SEPARATORS}
+    fits = {mark: _separator_score(head, mark) for mark in SEPARATORS}
     separator = max(fits, key=fits.__getitem__) if any(fits.values()) else " "
     text.seek(0)
     size = width = 0

@@ -52,10 +52,10 @@ def _is_header(cells: np.ndarray) -> bool:
     """Names, or the 0, 1, 2, ... that pandas gives unnamed columns."""
     numbers = [cell.strip() for cell in cells if is_number(cell)]
     counting = any(numbers == [str(n) for n in range(start, start + len(numbers))] for start in (0, 1))
-    return not any(map(_packed, cells)) and (counting or 2 * len(numbers) < len(cells))
+    return not any(map(_pixels_in_cell, cells)) and (counting or 2 * len(numbers) < len(cells))
 
 
-def _packed(cell: object) -> list[str]:
+def _pixels_in_cell(cell: object) -> list[str]:
     """The values in a cell that holds a whole image, such as "0 12 255 3" or "[0, 12, 255, 3]"."""
     values = re.findall(r"[^\s,\[\]]+", cell) if isinstance(cell, str) else []
     return values if flat_shape(len(values)) and all(map(is_number, values[:4])) else []
@@ -70,7 +70,11 @@ def images_in_rows(rows: Rows, reading: Reading, ledger: Ledger, found: tuple[in
     usable = [
         at for at in range(len(columns)) if at not in spoken_for and not (names and ROW_NUMBER.fullmatch(names[at]))
     ]
-    pixels = [found[0]] if found else [at for at in usable if _packed(columns[at][0])][:1] or _family(names, usable)
+    pixels = (
+        [found[0]]
+        if found
+        else [at for at in usable if _pixels_in_cell(columns[at][0])][:1] or _numbered_pixel_columns(names, usable)
+    )
     others = sorted(set(usable) - set(pixels))
     if ledger.keeps_unlabelled and not pixels and flat_shape(len(usable)):
         pixels, others = usable, []
@@ -93,7 +97,7 @@ def images_in_rows(rows: Rows, reading: Reading, ledger: Ledger, found: tuple[in
     return Piece(str(rows.file), images, row_labels(columns[label], rows.place), roles, name, groups=groups)
 
 
-def _family(names: list[str], columns: list[int]) -> list[int]:
+def _numbered_pixel_columns(names: list[str], columns: list[int]) -> list[int]:
     """The pixels in their order, if names such as pixel0, pixel1, ... say which they are."""
     families = defaultdict(list)
     for at in columns if names else ():
@@ -127,12 +131,12 @@ def _likely_end(rows: Rows, first: int, last: int) -> int:
 
 def _numbers(rows: Rows, pixels: list[int]) -> np.ndarray:
     """[row, pixel] as float32. The first row that is not all finite numbers is refused by its line."""
-    count = len(pixels) if pixels[1:] else len(_packed(rows.columns[pixels[0]][0]))
+    count = len(pixels) if pixels[1:] else len(_pixels_in_cell(rows.columns[pixels[0]][0]))
     images = np.empty((len(rows.lines), count), np.float32)
     for start in range(0, len(images), ROWS_A_CHUNK):
         chunk = np.stack([rows.columns[at][start : start + ROWS_A_CHUNK] for at in pixels], axis=1)
         for row, cells in enumerate(chunk, start):
-            cells = cells if pixels[1:] else _packed(cells[0])
+            cells = cells if pixels[1:] else _pixels_in_cell(cells[0])
             try:
                 values = np.array(cells, np.float64)
             except ValueError:

@@ -104,7 +104,7 @@ def _choose(
     if stated and folders:
         ledger.note("The labels come from the table, which groups the images otherwise than their folders do.")
     # Names are often those of a camera or a patient, so they count against folders only if every folder has them all.
-    crossing = [] if wanted else [each for each in names if all(_cross(each, other) for other in folders)]
+    crossing = [] if wanted else [each for each in names if all(_has_every_pair(each, other) for other in folders)]
     implied = any(each.standing == Standing.IMPLIED for each in listed)
     readings = stated or [*folders, *listed, *([] if implied else crossing)]
     if len(readings) == 1 and readings[0].standing > Standing.POSSIBLE:
@@ -114,7 +114,7 @@ def _choose(
     raise _UnclearError(_labels_refusal(source, readings, tables), readings)
 
 
-def _cross(first: Labelling, second: Labelling) -> bool:
+def _has_every_pair(first: Labelling, second: Labelling) -> bool:
     pairs = {(first.labels[photo], second.labels[photo]) for photo in first.labels.keys() & second.labels.keys()}
     return len(pairs) == len(first.classes()) * len(second.classes())
 

@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-Role = Literal["seed", "progress", "subject", "label", "record", "setting", "outcome", "unknown"]
+ColumnRole = Literal["seed", "progress", "subject", "label", "record", "setting", "outcome", "unknown"]
 """Progress counts how long a run trained. A subject, such as `model_name`, may name a kind of run or a single one.
 
 A label tells one run from another, as an id does. A record is other bookkeeping, such as a date or a host.
@@ -29,7 +29,7 @@ _QUALIFIER = _any_word(
     "n num max total global trainer train training trained current last final completed run seen since restore"
 )
 _SUBJECT = _any_word("dataset data task benchmark env model arch architecture optimi[sz]er scheduler method variant")
-ROLES: list[tuple[Role, str]] = [
+ROLES: list[tuple[ColumnRole, str]] = [
     ("seed", r"seeds?( \w+)?$|random state$|" + _any_word("rng fold rep repeat repetition replicate replica") + "$"),
     ("progress", rf"^({_QUALIFIER} )*{_COUNTER}( {_QUALIFIER})*$"),
     ("subject", _SUBJECT + " (name|id|path|dir|file|version)"),
@@ -68,10 +68,10 @@ def _words(name: str) -> str:
     return re.sub(r"\btop (?=\d)", "top", " ".join(re.findall(r"[^\W_]+", spaced)))
 
 
-def role_of(name: str) -> Role:
+def role_of(name: str) -> ColumnRole:
     """A tracker's prefix, as in `params.x` and `metrics.x`, says whether a value went into a run or came out of it."""
     words = _words(name)
-    role: Role = next((role for role, pattern in ROLES if re.search(pattern, words)), "unknown")
+    role: ColumnRole = next((role for role, pattern in ROLES if re.search(pattern, words)), "unknown")
     if role in ("setting", "outcome", "unknown"):
         return "setting" if SETTINGS_PREFIX.match(name) else "outcome" if OUTCOMES_PREFIX.match(name) else role
     return role

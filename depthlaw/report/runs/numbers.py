@@ -59,7 +59,7 @@ def _read_cells(cells: np.ndarray, is_count: bool) -> np.ndarray:
     return np.array([_read_cell(text, is_count) for text in texts], float).reshape(-1, 2)[codes]
 
 
-def _lean(readings: np.ndarray) -> int:
+def _decimal_mark_vote(readings: np.ndarray) -> int:
     """1 if some cells need a decimal point and none a decimal comma, -1 for the reverse, and otherwise 0."""
     point, comma = np.isfinite(readings).T
     return int((point & ~comma).any()) - int((comma & ~point).any())
@@ -67,13 +67,13 @@ def _lean(readings: np.ndarray) -> int:
 
 def _has_decimal_point(sheet: Sheet, column: Column, readings: np.ndarray, is_count: bool) -> bool | None:
     """For a column with cells like 1,234: its other cells decide, then the other columns, then the separator."""
-    if lean := _lean(readings):
-        return lean > 0
+    if vote := _decimal_mark_vote(readings):
+        return vote > 0
     if np.isinf(readings).any():
         return None  # the column has both forms
-    lean = sum(_lean(_read_cells(each.cells[:SAMPLED_ROWS], False)) for each in sheet.columns)
-    if lean or sheet.separator == ",":
-        return lean >= 0
+    vote = sum(_decimal_mark_vote(_read_cells(each.cells[:SAMPLED_ROWS], False)) for each in sheet.columns)
+    if vote or sheet.separator == ",":
+        return vote >= 0
     # Beside 987, the cell 1,234 is the larger of its readings, and beside 2 it is the smaller.
     logs = np.log(np.abs(readings[np.abs(readings[:, 0]) > 0]))
     if abs(narrower := np.ptp(logs[:, 1]) - np.ptp(logs[:, 0])) > 1:

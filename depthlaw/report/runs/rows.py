@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from depthlaw.errors import DepthlawError
-from depthlaw.report.runs.sheet import Column, Sheet, Value, value_of
+from depthlaw.report.runs.sheet import CellValue, Column, Sheet, value_of
 from depthlaw.support.terminal import some_of
 
 FINISHED = {"finished", "complete", "completed", "success", "succeeded", "successful", "done", "ok", "terminated"}
@@ -26,7 +26,7 @@ SUMMARY = re.compile(
 FOOT_ROWS = 5
 
 
-def rows_with(column: Column, values: Sequence[Value] | set[str]) -> np.ndarray:
+def rows_with(column: Column, values: Sequence[CellValue] | set[str]) -> np.ndarray:
     return np.array([value in values for value in column.values], bool)[column.codes]
 
 

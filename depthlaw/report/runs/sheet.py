@@ -16,16 +16,16 @@ from depthlaw.data.formats.csv_cells import read_cells_and_separator
 from depthlaw.data.formats.listing import File
 from depthlaw.data.labels import MISSING
 from depthlaw.errors import DepthlawError
-from depthlaw.report.runs.names import SETTINGS_PREFIX, Role, role_of
+from depthlaw.report.runs.names import SETTINGS_PREFIX, ColumnRole, role_of
 from depthlaw.support.terminal import some_of
 
-Value = float | str
+CellValue = float | str
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?")
 AS_JSON = {"'": '"', '": True': '": true', '": False': '": false', '": None': '": null', '": nan': '": NaN'}
 """These changes turn most of Python's dictionaries into JSON, which is read several times faster."""
 
 
-def value_of(cell: str) -> Value:
+def value_of(cell: str) -> CellValue:
     """What a cell means, so that 1e-3 equals 0.001 and Adam equals adam. A missing value is the empty text."""
     text = cell.strip().removeprefix("'").casefold()
     if NUMBER.fullmatch(text):
@@ -44,7 +44,7 @@ class Column:
         return column_key(self.title)
 
     @cached_property
-    def role(self) -> Role:
+    def role(self) -> ColumnRole:
         return role_of(self.title.strip("# \t\ufeff"))
 
     @cached_property
@@ -59,7 +59,7 @@ class Column:
         return self._levels[0]
 
     @property
-    def values(self) -> list[Value]:
+    def values(self) -> list[CellValue]:
         """The different values, in the order of their first rows."""
         return list(self._levels[1])
 
