@@ -2,7 +2,7 @@ import pytest
 
 from depthlaw.errors import DepthlawError
 from depthlaw.settings.options import CONFIGS
-from depthlaw.settings.request import load_config
+from depthlaw.settings.request import load_config, load_request
 from depthlaw.settings.resnet import load_resnet_config
 from depthlaw.settings.sweep import SweepConfig
 
@@ -33,6 +33,12 @@ def test_flags_override_the_file_which_overrides_the_defaults(from_yaml):
     assert (config.epochs, config.batch, config.lr, config.channels, config.hidden_target) == (4, 5, 1e-3, 2, None)
 
 
+@pytest.mark.parametrize("false", [False, 0, "False", "no", "off", "f", "n"])
+def test_the_variant_without_shortcuts_has_no_branch_gain_however_false_is_spelled(false):
+    configs = load_request(residual=[false, True], branch_gain="scaled").configs
+    assert [(each.residual, each.branch_gain) for each in configs] == [(False, "one"), (True, "scaled")]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_numbers_as_people_write_them(from_yaml, encoding):
     config = from_yaml("lr: 1e-3\r\nn_train: 2e4\r\nn-test: 1_000\r\ndepths: [5, 1-3, 2]\r\nseeds: 7\r\n", encoding)
@@ -48,6 +54,7 @@ def test_numbers_as_people_write_them(from_yaml, encoding):
         ("n_train: 1\nn-train: 2", "n_train is repeated"),
         ("epochs: true", "epochs must be a whole number; got true"),
         ("epochs: 2.5", "epochs must be a whole number"),
+        ("residual: [maybe, true]", "residual must be a valid boolean"),
         ("lr: true", "lr must be a number"),
         ("lr: .nan", "lr must be a finite number"),
         ("depths: [1, true]", "depths must be whole numbers"),

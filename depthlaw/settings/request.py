@@ -6,6 +6,8 @@ from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from depthlaw.errors import DepthlawError
 from depthlaw.settings.declare import flag_name
 from depthlaw.settings.options import find_config, read_yaml, valid_part, validate
@@ -54,7 +56,7 @@ def load_request(config: str | Path | None = None, **flags: Any) -> Request:
 
     def combination(values: tuple[Any, ...]) -> SweepConfig:
         chosen = dict(zip(lists, values, strict=True))
-        if len(lists.get("residual", ())) > 1 and str(chosen["residual"]).lower() in ("false", "no", "off", "0"):
+        if len(lists.get("residual", ())) > 1 and _is_false(chosen["residual"]):
             chosen["branch_gain"] = "one"  # it scales the shortcuts' branches, and this variant has none
         if len(lists.get("model", ())) > 1 and "stack" in lists["model"] and chosen["model"] != "stack":
             chosen |= {key: NEUTRAL[key] for key in STACK_ONLY}  # those are for the stack beside it
@@ -77,6 +79,14 @@ def load_request(config: str | Path | None = None, **flags: Any) -> Request:
 def load_config(config: str | Path | None = None, **flags: Any) -> SweepConfig:
     """The first variant of a request."""
     return load_request(config, **flags).first
+
+
+def _is_false(value: Any) -> bool:
+    """Whether a boolean setting would read this value as false."""
+    try:
+        return not TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        return False  # validating the whole config refuses it by name
 
 
 def _is_axis(key: str, value: Any) -> bool:
