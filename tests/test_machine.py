@@ -1,3 +1,4 @@
+import os
 import resource
 import signal
 import subprocess
@@ -31,6 +32,16 @@ def test_a_cgroups_cap_holds_from_above_and_refuses_data(tmp_path, monkeypatch, 
     assert machine.free_bytes() == 4300 and (machine.cores() == 1 or "memory" in line)
     with pytest.raises(DepthlawError, match="GB of memory to read"):
         load_dataset(str(npz(tmp_path, x=np.zeros((40, 9, 9)), y=np.arange(40) % 2)))
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_the_cores_are_those_of_the_affinity():
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        assert machine.cores() == 1
+    finally:
+        os.sched_setaffinity(0, allowed)
 
 
 def test_ulimit_refuses_a_run_that_would_not_fit(cli):

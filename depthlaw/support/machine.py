@@ -1,7 +1,6 @@
 """Facts about this computer, as far as this process may use it."""
 
 import math
-import os
 import platform
 import resource
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+import loky
 import psutil
 
 CGROUPS = Path("/sys/fs/cgroup")
@@ -30,8 +30,9 @@ def _cgroups(controller: str) -> Iterator[Path]:
 
 
 def cores() -> int:
-    """The cores that this process may use."""
-    found = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    """The number of cores that this process may use, given its affinity and any quota of CPU time."""
+    found = [loky.cpu_count()]
+    # loky reads the quota of a container, and not that of a group below the root, such as a systemd unit's.
     for group in _cgroups("cpu"):
         with suppress(OSError, ValueError):  # no such file, or a quota of "max"
             quota, period = map(int, (group / "cpu.max").read_text().split())
