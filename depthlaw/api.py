@@ -16,6 +16,7 @@ from depthlaw.report.run_table import read_run_table
 from depthlaw.report.subject import ReportSet, of_results, of_study
 from depthlaw.results import Results
 from depthlaw.run.find import Find
+from depthlaw.settings.keywords import errors_name_keywords
 from depthlaw.settings.options import validate
 from depthlaw.settings.report import ReportConfig
 from depthlaw.store.study import RESNET
@@ -26,15 +27,17 @@ if TYPE_CHECKING:
     import torch
 
 
+@errors_name_keywords()
 def run_sweep(config: str | Path | None = None, **settings: Any) -> Results:
     """What `depthlaw sweep` does. `data` may also be `(images, labels)`, and a list may be any sequence."""
     return Results(of_results(sweep(config, **settings)))
 
 
+@errors_name_keywords()
 def find(data: Any = None, **settings: Any) -> Results:
     """What `depthlaw find` does. `time` is like "10m", or seconds. An interrupt gives the answer so far."""
     job = Find(data=data, **settings)
-    check_room(job.folder, "Move it elsewhere, or give another `out`.")
+    check_room(job.folder)
     workers, _ = job.workers()
     with suppress(KeyboardInterrupt):
         with closing(workers), job.writing():
@@ -48,6 +51,7 @@ def find(data: Any = None, **settings: Any) -> Results:
     return Results(ReportSet([of_study(job.answer())]))
 
 
+@errors_name_keywords()
 def analyse(*sources: "str | Path | Results | pandas.DataFrame", **settings: Any) -> Results:
     """What `depthlaw report` finds, with its settings. A DataFrame has a row for each run."""
     config = validate(ReportConfig, {}, settings, None)
@@ -70,6 +74,7 @@ def analyse(*sources: "str | Path | Results | pandas.DataFrame", **settings: Any
     return results
 
 
+@errors_name_keywords()
 def load(path: str | Path, model: str | None = None) -> "Results | torch.nn.Module":
     """The results in a study's or an experiment's folder, or an exported or trained model as a module.
 

@@ -18,7 +18,7 @@ from depthlaw.report.as_tables import run_rows
 from depthlaw.report.subject import ReportSet
 from depthlaw.report.text import show_report_set
 from depthlaw.settings.deploy import ExportConfig
-from depthlaw.settings.reading import AS_FOUND
+from depthlaw.settings.keywords import errors_name_keywords, with_keywords
 from depthlaw.store.study import Study
 
 if TYPE_CHECKING:
@@ -87,6 +87,7 @@ class Results:
             for arm in each.arms
         )
 
+    @errors_name_keywords()
     def trained(self, data: str | None = None, model: str | None = None, **choice: Any) -> Model:
         """The recommended model, or that of a `grid`, `depth` and `seed`. It is trained again, once."""
         config = export_config(self.report_set.reports[0].findings.goal, choice)
@@ -100,6 +101,7 @@ class Results:
             self._trained[config] = retrain(study, run, dataset, config, code).model
         return self._trained[config]
 
+    @errors_name_keywords()
     def export(self, to: str | Path, **choice: Any) -> Path:
         """What `depthlaw export` does."""
         check_target(Path(to))
@@ -114,11 +116,13 @@ class Results:
         """
         import pandas
 
-        found = predict(self.trained(**choice), images, AS_FOUND, scale, "scale=(black, white)")
-        for note in found.notes:
+        with errors_name_keywords():  # as a decorator it would hide the caller's line from the warnings
+            found = predict(self.trained(**choice), images, scale=scale)
+        notes = list(map(with_keywords, found.notes))
+        for note in notes:
             warnings.warn(note, stacklevel=2)
         frame = pandas.DataFrame(found.columns())
-        frame.attrs["notes"] = found.notes
+        frame.attrs["notes"] = notes
         return frame
 
     def __repr__(self) -> str:

@@ -87,15 +87,15 @@ def test_photos_that_seldom_reach_black_or_white_are_not_taken_for_the_models_sc
     soft[0, 0, :2, 0] = 0, 255
     pixels, value_range = standard_pixels("", STORED[trained](soft))
     scale = PixelScale.measure(Dataset("", pixels, np.zeros(40), (), value_range=value_range))
-    assert scale.range_for("", STORED[trained](soft[1:2]), False, "") == scale.range
+    assert scale.range_for("", STORED[trained](soft[1:2]), False) == scale.range
     with pytest.raises(DepthlawError, match="scale"):
-        scale.range_for("", STORED[given](soft if given == "centred" else soft[1:2]), False, "")
+        scale.range_for("", STORED[given](soft if given == "centred" else soft[1:2]), False)
 
 
 def test_dim_data_from_minus_1_keeps_the_part_of_that_scale_that_it_was_trained_on():
     pixels, value_range = standard_pixels("", dim := STORED["-1 to 1"](NEW // 2))
     scale = PixelScale.measure(Dataset("", pixels, np.zeros(len(dim)), (), value_range=value_range))
-    assert scale.range_for("", dim, False, "") == scale.range_for("", dim[:1], False, "") == value_range
+    assert scale.range_for("", dim, False) == scale.range_for("", dim[:1], False) == value_range
 
 
 def test_dim_and_noisy_images_stay_on_the_models_scale(trained_on, tmp_path):

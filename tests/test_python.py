@@ -1,10 +1,15 @@
 """What `import depthlaw` gives."""
 
+from itertools import product
+
 import numpy as np
 import pandas
 import pytest
+from PIL import Image
 
 import depthlaw
+from depthlaw.settings.keywords import with_keywords
+from depthlaw.sweep import sweep
 from tests.formats import npz
 from tests.helpers import SMALL
 from tests.test_own_data import X, Y
@@ -41,3 +46,39 @@ def test_results_show_their_table_and_figure_in_a_notebook(tmp_path):
 def test_bad_arrays_raise_the_one_error(tmp_path, data, message):
     with pytest.raises(depthlaw.DepthlawError, match=message):
         depthlaw.run_sweep(data=data, out=tmp_path)
+
+
+def test_errors_name_keywords_and_not_flags(tmp_path):
+    results = depthlaw.run_sweep(**SMALL, out=tmp_path / "s")
+    table = pandas.DataFrame(RUNS, columns=["n", "depth", "mystery"])
+    calls = {
+        "Choose another `out`.": lambda: depthlaw.run_sweep(**SMALL | {"epochs": 7}, out=results.folder),
+        "n_train must be a whole number": lambda: sweep(n_train="many"),
+        "`max_macs` or `max_values`": lambda: depthlaw.find("sample", max_macs=5, out=tmp_path / "f"),
+        "or `lowest=False` if": lambda: depthlaw.analyse(table, size="n", score="mystery"),
+        "Give `model` FILE.py:FUNCTION": lambda: results.trained(model="absent.py:build"),
+        "`to` must end in": lambda: results.export(tmp_path / "model.txt"),
+        "`scale=(black, white)` takes two numbers": lambda: results.predict(X, scale=(1, 1)),
+    }
+    for expected, call in calls.items():
+        with pytest.raises(depthlaw.DepthlawError) as error:
+            call()
+        assert expected in str(error.value) and "--" not in str(error.value)
+
+
+def test_a_note_names_keywords_and_warns_at_the_callers_line(tmp_path):
+    for outer, inner, number in product("ab", "cd", range(2)):
+        (folder := tmp_path / "in" / outer / inner).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.eye(28, k=number, dtype=np.uint8) * 255).save(folder / f"{outer}{inner}{number}.png")
+    results = depthlaw.run_sweep(**SMALL, out=tmp_path / "s")
+    with pytest.warns(UserWarning, match="`label_column` first") as warned:
+        notes = results.predict(tmp_path / "in").attrs["notes"]
+    assert warned[0].filename == __file__ and "--" not in " ".join(notes)
+
+
+@pytest.mark.parametrize(
+    "kept",
+    ["Make one with: depthlaw export s --to m.onnx", "Run `depthlaw sweep --out s`.", "my--out, a/--lr or --data.csv"],
+)
+def test_shell_commands_and_file_names_keep_their_dashes(kept):
+    assert with_keywords(f"Lower --n-train. {kept}\nGive --lr.") == f"Lower `n_train`. {kept}\nGive `lr`."

@@ -57,9 +57,9 @@ def test_the_flags_in_the_refusal_work_and_so_does_python(cli, tmp_path):
     ("flags", "message"),
     [
         ({"where": "dataset"}, "must be COLUMN=VALUE"),
-        ({"where": "dataset=eazy"}, "no row with dataset=eazy. Give --where one of: easy, hard"),
+        ({"where": "dataset=eazy"}, "no row with dataset=eazy. Give `where` one of: easy, hard"),
         ({"where": "data=easy"}, "no column named data"),
-        ({"ignore": "data"}, "no column named data. Give --ignore"),
+        ({"ignore": "data"}, "no column named data. Give `ignore`"),
     ],
 )
 def test_a_condition_that_cannot_hold_says_why(flags, message):

@@ -9,6 +9,7 @@ from depthlaw.data.dataset import Dataset
 from depthlaw.data.pixels import CHUNK, range_of
 from depthlaw.errors import DepthlawError
 
+SCALE_FLAG = "--scale BLACK WHITE"
 USUAL_WHITES = (15, 255, 1023, 4095, 16383, 65535)
 MANY = 8
 """So many images together nearly always span what the median training image does."""
@@ -76,8 +77,8 @@ class PixelScale:
         """How much of a dataset's `value_range` its pixels really use, from 0 to 1."""
         return self.range.span / Range(*value_range).span
 
-    def range_for(self, source: object, images: np.ndarray, from_photos: bool, flag: str) -> Range:
-        """The scale that the images are on. If that is not certain, they are refused, and `flag` is named as a cure."""
+    def range_for(self, source: object, images: np.ndarray, from_photos: bool) -> Range:
+        """The scale that the images are on. If that is not certain, they are refused."""
         values = Range(*range_of(source, images))
         some = _some_of(images).astype(np.float64)
         narrowest = next((each for each in USUAL_RANGES if _holds(each, values, 1e-3)), None)
@@ -101,7 +102,8 @@ class PixelScale:
         else:
             return found
         raise DepthlawError(
-            f"{source}: {problem}. Save them on that scale, or give the values of their black and white with {flag}."
+            f"{source}: {problem}. Save them on that scale, or give the values of their black and white with "
+            f"{SCALE_FLAG}."
         )
 
     def _is_a_dark_photo(self, images: np.ndarray) -> bool:

@@ -35,8 +35,6 @@ class Intake(NamedTuple):
     pixels: PixelScale
     given: Range | None
     """The images' black and white, if the user has named them."""
-    flag: str
-    """How the user would name them."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +82,7 @@ class NamedImages:
         range_of(source, values)  # refuses values that are not finite numbers
         values, own = channels_last(source, values), intake.pixels.range
         # A fourth channel is opacity, which says nothing of the scale.
-        found = intake.given or intake.pixels.range_for(source, values[..., :3], photos, intake.flag)
+        found = intake.given or intake.pixels.range_for(source, values[..., :3], photos)
         if found != own:
             self.ledger.note(f"The pixels were converted from a scale of {found} to the model's {own}.")
         if values.shape[1:3] != intake.shape[:2]:

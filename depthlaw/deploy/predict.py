@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import softmax
 
 from depthlaw.data.labels import is_whole, spelling
-from depthlaw.data.pixel_scale import Range
+from depthlaw.data.pixel_scale import SCALE_FLAG, Range
 from depthlaw.data.unlabelled import Intake, open_images
 from depthlaw.deploy.card import Card, Model
 from depthlaw.deploy.found import model_in
@@ -59,16 +59,10 @@ class Predictions:
         return found | ({"label": self.labels} if any(self.labels) else {})
 
 
-def predict(
-    model: Model | OnnxModel,
-    data: Any,
-    reading: Reading = AS_FOUND,
-    scale: Any = None,
-    flag: str = "--scale BLACK WHITE",
-) -> Predictions:
-    """`scale` is the images' black and white if the user has named them, and `flag` is how they would."""
+def predict(model: Model | OnnxModel, data: Any, reading: Reading = AS_FOUND, scale: Any = None) -> Predictions:
+    """Classifies each image. `scale` is the pixel values of black and white, if the user has given them."""
     card, logits_of = model.card, as_function(model)
-    intake = Intake(card.shape, card.pixel_scale(), None if scale is None else _as_range(scale, flag), flag)
+    intake = Intake(card.shape, card.pixel_scale(), None if scale is None else _as_range(scale))
     with open_images(data, reading, card.shape, card.classes) as images:
         names, best, probabilities = images.names(), np.empty(len(images), int), np.empty(len(images))
         for numbers, batch in images.batches(intake):
@@ -83,11 +77,11 @@ def predict(
     return Predictions(names, [card.classes[at] for at in best], probabilities, labels, [*images.notes(), *notes])
 
 
-def _as_range(scale: Any, flag: str) -> Range:
+def _as_range(scale: Any) -> Range:
     with suppress(TypeError, ValueError):
         if 0 < (given := Range(*map(float, scale))).span < np.inf:
             return given
-    raise DepthlawError(f"{flag} takes two numbers, of which the second is the larger; got {scale}.")
+    raise DepthlawError(f"{SCALE_FLAG} takes two numbers, of which the second is the larger; got {scale}.")
 
 
 def _in_the_models_names(labels: list[str], card: Card) -> tuple[list[str], list[str]]:
