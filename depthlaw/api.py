@@ -29,13 +29,19 @@ if TYPE_CHECKING:
 
 @errors_name_keywords()
 def run_sweep(config: str | Path | None = None, **settings: Any) -> Results:
-    """What `depthlaw sweep` does. `data` may also be `(images, labels)`, and a list may be any sequence."""
+    """Trains a model for every grid, depth and seed, as `depthlaw sweep` does.
+
+    `data` may also be `(images, labels)`, and a list may be any sequence.
+    """
     return Results(of_results(sweep(config, **settings)))
 
 
 @errors_name_keywords()
 def find(data: Any = None, **settings: Any) -> Results:
-    """What `depthlaw find` does. `time` is like "10m", or seconds. An interrupt gives the answer so far."""
+    """Searches for the depth to use within a time, as `depthlaw find` does.
+
+    `time` is like "10m", or seconds. An interrupt gives the answer so far.
+    """
     job = Find(data=data, **settings)
     check_room(job.folder)
     workers, _ = job.workers()
@@ -53,7 +59,7 @@ def find(data: Any = None, **settings: Any) -> Results:
 
 @errors_name_keywords()
 def analyse(*sources: "str | Path | Results | pandas.DataFrame", **settings: Any) -> Results:
-    """What `depthlaw report` finds, with its settings. A DataFrame has a row for each run."""
+    """Analyses stored results, as `depthlaw report` does, or a DataFrame that has a row for each run."""
     config = validate(ReportConfig, {}, settings, None)
     if len(sources) == 1 and hasattr(sources[0], "to_csv"):
         frame: Any = sources[0]

@@ -57,7 +57,7 @@ class Results:
 
     @property
     def verdict(self) -> str:
-        """Of the first variant, if there are several."""
+        """Whether the best depth grows, shrinks, is constant or is unresolved, for the first variant."""
         return self.report_set.reports[0].findings.verdict.word
 
     @property
@@ -89,7 +89,7 @@ class Results:
 
     @errors_name_keywords()
     def trained(self, data: str | None = None, model: str | None = None, **choice: Any) -> Model:
-        """The recommended model, or that of a `grid`, `depth` and `seed`. It is trained again, once."""
+        """The recommended model, or that of a `grid`, `depth` and `seed`. The first call trains it again."""
         config = export_config(self.report_set.reports[0].findings.goal, choice)
         if config not in self._trained:
             found = [report.series for report in self.report_set.reports if report.series]
@@ -103,7 +103,7 @@ class Results:
 
     @errors_name_keywords()
     def export(self, to: str | Path, **choice: Any) -> Path:
-        """What `depthlaw export` does."""
+        """Writes the model that `trained` gives to an .onnx or .safetensors file, as `depthlaw export` does."""
         check_target(Path(to))
         write_model(self.trained(**choice), Path(to))
         return Path(to)

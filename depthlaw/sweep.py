@@ -11,5 +11,5 @@ from depthlaw.store.trials import Trials
 
 @errors_name_keywords()
 def sweep(config: str | Path | None = None, **flags: Any) -> Study | Trials:
-    """What `depthlaw sweep` does, without the display: `sweep(data="sample", grids=[7, 14], epochs=2)`."""
+    """Trains what `run_sweep` does, and returns the stored study or experiment without analysing it."""
     return Sweep(config, **flags).finish()

@@ -11,15 +11,17 @@ ALPHA = 0.05
 
 @dataclass(frozen=True)
 class BestSet:
+    """The depths tried at one grid, and which of them no other depth beats by more than noise."""
+
     grid: float
     depths: tuple[float, ...]
-    """All that have a result."""
+    """Every depth that has a result, in ascending order."""
     top: tuple[float, ...]
-    """The highest mean: several only in an exact tie."""
+    """The depth with the highest mean score. There are several only in an exact tie."""
     best_set: tuple[float, ...]
-    """Those that no other depth beats by more than noise."""
+    """The depths that no other depth beats by more than noise."""
     untested: tuple[float, ...] = ()
-    """Those of the best set that nothing could have ruled out, since a comparison needs two seeds on each side."""
+    """The depths that nothing could have ruled out, since a comparison needs two seeds on each side."""
 
     @property
     def survivors(self) -> tuple[float, ...]:
@@ -28,20 +30,22 @@ class BestSet:
 
     @property
     def lowest(self) -> float:
-        """The shallowest depth, run or not, that a curve with one peak leaves open."""
+        """The shallowest depth, tried or not, that may be the best if the curve has one peak."""
         return max((depth for depth in self.depths if depth < self.best_set[0]), default=0) + 1
 
     @property
     def highest(self) -> float:
-        """The deepest such depth. Infinite if the deepest that was run may be the best."""
+        """The deepest depth that may be the best. It is infinite if the deepest one tried is not ruled out."""
         return min((depth for depth in self.depths if depth > self.best_set[-1]), default=np.inf) - 1
 
     @property
     def at_edge(self) -> bool:
+        """Whether the deepest depth tried is not ruled out."""
         return self.best_set[-1] == self.depths[-1]
 
     @property
     def rising(self) -> bool:
+        """Whether the deepest depth tried has the highest mean."""
         return len(self.depths) > 1 and self.top == self.depths[-1:]
 
     def excludes(self, depth: float) -> bool:
@@ -75,5 +79,5 @@ def find_best_set(curve: Curve, alpha: float = ALPHA) -> BestSet:
 
 
 def find_best_sets(curves: list[Curve], alpha: float = ALPHA) -> list[BestSet]:
-    """Best sets that hold at all the grids together."""
+    """A best set for each grid, widened so that all of them hold together with chance `1 - alpha`."""
     return [find_best_set(curve, alpha / len(curves)) for curve in curves]

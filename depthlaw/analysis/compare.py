@@ -11,7 +11,7 @@ from depthlaw.analysis.noise import Arm, curve_of
 class Difference(NamedTuple):
     difference: float
     half_width: float
-    """Of its 95% interval. Infinite where an arm has one seed."""
+    """Half the width of the difference's 95% interval. It is infinite where an arm has one seed."""
 
 
 def differences(

@@ -1,4 +1,7 @@
-"""The best depth when stored values or multiplies cost something."""
+"""The best depth in each currency: accuracy, accuracy per stored value, and accuracy per multiply.
+
+Stored values are a model's parameters. Multiplies are its multiply-accumulates (MACs) for one image.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +16,7 @@ from depthlaw.settings.sweep import Budget, Goal
 
 @dataclass(frozen=True)
 class Currencies:
-    """One grid's depths by mean accuracy. Only `agreement` and `within_budget` allow for noise."""
+    """The winning depths at one grid, by mean accuracy. Only `agreement` and `within_budget` allow for noise."""
 
     per_value: float
     per_script_value: float
@@ -35,6 +38,7 @@ def pareto_front(arms: Sequence[Arm], cost: Callable[[Arm], Any]) -> tuple[float
 
 
 def in_each_currency(arms: Sequence[Arm], curve: Curve, peak: BestSet, budget: Budget, alpha: float) -> Currencies:
+    """The best of the `arms` at the curve's grid in each currency, and within the budget if there is one."""
     here = sorted(
         (arm for arm in arms if arm.grid == curve.grid and arm.depth in curve.depths), key=lambda arm: arm.depth
     )
@@ -61,7 +65,10 @@ def in_each_currency(arms: Sequence[Arm], curve: Curve, peak: BestSet, budget: B
 
 
 def recommend(arms: Sequence[Arm], goal: Goal) -> Arm | None:
-    """The cheapest arm within the margin of the best that the budget allows: by multiplies, values, size and depth."""
+    """The cheapest arm within the budget whose mean is within the margin of the best such arm.
+
+    The cheapest has the fewest multiplies. Ties go by stored values, then grid, then depth.
+    """
     means = {arm: arm.mean for arm in arms if arm.mean is not None and goal.allows(arm.values, arm.macs)}
     enough = max(means.values(), default=0) - goal.margin
     near = (arm for arm, mean in means.items() if at_least(mean, enough))

@@ -21,16 +21,16 @@ Reason = Literal["no result", "one grid", "few depths", "one seed", "ties", "mix
 FEWEST_SPARE_POINTS = 2
 """Scatter shows the noise only if there are this many more runs than the grids' parabolas have coefficients."""
 CLEAR_FALL = 0.005
-"""A fall in training accuracy is worth a caution when it is this much more than three standard errors."""
+"""A fall in training accuracy gets a caution when it exceeds three standard errors by this much."""
 STACK_SIGHT = Sight()
-"""What the original stack of 3x3 convolutions sees."""
+"""How the receptive field grows with depth in a stack of 3x3 convolutions."""
 
 
 @dataclass(frozen=True)
 class Verdict:
     word: Word
     reasons: tuple[Reason, ...] = ()
-    """When it is unresolved, why."""
+    """Why the verdict is unresolved, if it is."""
 
 
 class Underfit(NamedTuple):
@@ -42,7 +42,10 @@ class Underfit(NamedTuple):
 
 @dataclass(frozen=True)
 class Findings:
-    """Each dict is by grid, ascending. A grid with no result is in none, and one with under three depths has no fit."""
+    """All that some arms support. Each dict is keyed by grid, in ascending order.
+
+    A grid with no result is in none of them, and one with fewer than three depths has no fit.
+    """
 
     verdict: Verdict
     recommendation: Arm | None
@@ -58,15 +61,16 @@ class Findings:
     """The exponents that the best sets alone leave open."""
     currencies: dict[float, Currencies]
     intervals: dict[tuple[float, float], tuple[float, float]]
-    """95%, by grid and depth, for arms with two seeds or more."""
+    """The 95% interval of each mean, by grid and depth, for the arms that have two seeds or more."""
     underfit: dict[float, Underfit]
     goal: Goal
     sight: Sight | None
 
 
 def analyse(arms: Sequence[Arm], images: int, goal: Goal | None = None, sight: Sight | None = STACK_SIGHT) -> Findings:
-    """`images` is the size of the held-out set, or 0 for a table of any scores, where single runs can give a verdict.
+    """Fits the curves, and judges how the best depth moves with the grid.
 
+    `images` is the size of the held-out set, or 0 for a table of any scores, where single runs can give a verdict.
     `sight` is how far the models see, or None where sizes are not the sides of images.
     """
     goal, found = goal or Goal(), {curve.grid: curve for curve in curves(arms, images)}
@@ -113,6 +117,7 @@ def analyse(arms: Sequence[Arm], images: int, goal: Goal | None = None, sight: S
 def _reasons(
     sets: dict[float, BestSet], peaks: dict[float, Estimate], with_known_noise: list[float]
 ) -> tuple[Reason, ...]:
+    """Why the verdict is unresolved."""
     if not sets:
         return ("no result",)
     holds: dict[Reason, bool] = {

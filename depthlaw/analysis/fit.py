@@ -17,25 +17,25 @@ DRAWS = 4000
 POINTS = 80
 """Curves are drawn at this many depths, evenly spaced in the logarithm, and are straight in between."""
 LENGTHS = (1 / 6, 1 / 3, 2 / 3)
-"""Over which the departure is smooth, as shares of the range of log depth."""
+"""The length scales of the departure from the parabola, as shares of the range of log depth."""
 TILTS = (0, -4)
-"""Of the logarithm of its size over that range: a curve may be wild only while it rises."""
+"""How much the logarithm of the departure's size changes with depth. A curve may be wild only while it rises."""
 KNEES = (0.35, 0.55, 0.75, 1)
 """A curve may also have no parabola, and be level from one of these shares of the range on."""
 LEVEL_ODDS = 0.06
-"""Of each such kind of curve against each other kind, before the runs are seen."""
+"""The prior odds of a kind of curve that levels off, against a kind that has a parabola."""
 AMPLITUDES = 2.0 ** np.arange(-2, 7)
-"""Of the departure, in standard errors of a mean."""
+"""The sizes that the departure may have, in standard errors of a mean."""
 PARABOLA = 3
-"""The prior deviation of the parabola's coefficients, in deviations of the means."""
+"""The prior standard deviation of the parabola's coefficients, in standard deviations of the means."""
 BORROWED_FREEDOM = 4
-"""An arm's variance counts the trend over depth as this many more seeds."""
+"""In estimating an arm's variance, the trend over depth weighs as much as this many more seeds."""
 FEWEST_FREEDOM = 3
 """With fewer repeated runs than this at a grid, the noise comes from the scatter about the curve."""
 SLOPES = np.linspace(-6, 6, 25)
-"""Of log variance over the whole range of depth."""
+"""How much the logarithm of a run's variance may change over the whole range of depth."""
 NOISE_LEVELS = 2.0 ** np.arange(-9, 1.6, 0.5)
-"""Of one run where there are no repeats, in deviations of the means."""
+"""The noise that one run may have where there are no repeats, in standard deviations of the means."""
 FEWEST_DEPTHS = 3
 
 PLACES = np.linspace(0, 1, POINTS)
@@ -46,17 +46,19 @@ TERMS = np.array([[1, 1, 1]] * (len(LENGTHS) * len(TILTS)) + [[0, 0, 1]] * len(K
 
 @dataclass(frozen=True, eq=False)
 class Fit:
+    """Many smooth curves that could have given one grid's runs, drawn from the posterior."""
+
     curve: Curve
     depths: np.ndarray
     """The `POINTS` depths, from the shallowest tried to the deepest."""
     draws: np.ndarray
     """[draw, point]: equally likely curves of the expected score."""
     at_arms: np.ndarray
-    """[draw, arm]: the same at the depths tried."""
+    """[draw, arm]: the curves' values at the depths tried."""
     on_images: np.ndarray
-    """[draw, arm]: what endless seeds would score on the held-out images that there are."""
+    """[draw, arm]: the mean score of infinitely many seeds on the study's own held-out images."""
     run_variance: np.ndarray
-    """Of one run, for each arm."""
+    """The variance of one run's score, for each arm."""
 
     def points_between(self, first: np.ndarray, last: np.ndarray) -> np.ndarray:
         """[draw, point]: whether a point lies between two arms of each draw. An arm past either end is that end."""
@@ -66,7 +68,7 @@ class Fit:
 
     @cached_property
     def tops(self) -> np.ndarray:
-        """The point of each draw's peak. A curve has one peak, so that lies next to the best of the depths tried."""
+        """The index of each drawn curve's peak. A curve has one peak, so it lies next to the best depth tried."""
         best = self.at_arms.argmax(axis=1)
         return np.where(self.points_between(best - 1, best + 1), self.draws, -np.inf).argmax(axis=1)
 
@@ -101,7 +103,10 @@ class _Model:
         self.image_root = vectors * np.sqrt(np.maximum(values, 0))
 
     def evidence(self, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For [case, arm] variances of a run: each case's log likelihood [case, amplitude, kind], and its scales."""
+        """The log likelihood [case, amplitude, kind] of the means, for some [case, arm] variances of a run.
+
+        The prior scales of the departure and of the parabola in each case are returned with it.
+        """
         errors = np.sqrt(np.median(variances / self.curve.seeds, axis=1))
         amplitudes = np.maximum(errors, self.scale / 50)[:, None] * AMPLITUDES
         parabolas = PARABOLA * np.maximum(errors, self.scale)

@@ -14,18 +14,20 @@ CENTRE = 14
 """The law is `depth = a * (n / CENTRE)^b`."""
 CONSTANT_WITHIN = 0.25
 LAW_TAIL = 0.02
-"""Less than 0.025, since people add seeds and look again, and each look is another chance to be wrong."""
+"""Each tail of the exponent's interval. It is under 0.025, since people add seeds and look again."""
 
 Word = Literal["grows", "shrinks", "constant", "unresolved"]
 
 
 @dataclass(frozen=True)
 class Law:
+    """The power law that links a depth to the grid, with the interval of its exponent."""
+
     exponent: float | None
-    """None if the estimates only bound it."""
+    """The median exponent, or None if the estimates only bound it."""
     low: float
     high: float
-    """Either may be infinite."""
+    """`low` and `high` are the ends of the exponent's interval, and either may be infinite."""
     fits: bool
     """Whether some power law passes through every grid's interval."""
     log_factor: float | None = None
@@ -70,7 +72,7 @@ def _least_squares(logs: np.ndarray, least: np.ndarray, most: np.ndarray) -> tup
 
 
 def fit_law(estimates: Mapping[float, Estimate]) -> Law | None:
-    """None for fewer than two grids, or where the estimates put no bound on the exponent."""
+    """The power law through each grid's estimate. It is None for one grid, or if nothing bounds the exponent."""
     grids = sorted(estimates)
     if len(grids) < 2:
         return None
@@ -105,7 +107,10 @@ def moves(estimates: Mapping[float, Estimate]) -> dict[tuple[float, float], bool
 
 
 def verdict_of(law: Law | None, estimates: Mapping[float, Estimate]) -> Word:
-    """Where no law fits, the exponent is an average, and stands only if no two grids move against it."""
+    """Whether the depth grows, shrinks or stays constant as the grid grows.
+
+    Where no law fits, the exponent is an average, and stands only if no two grids move against it.
+    """
     if law is None:
         return "unresolved"
     directions = set() if law.fits else set(moves(estimates).values())

@@ -18,30 +18,33 @@ MOST_SEEDS = 32
 WORTHWHILE = 0.85
 """A step has to leave the peaks' intervals at most this share of their width, in log depth."""
 AFFORDABLE = 4
-"""A step may cost this many times what the study has, or `ALWAYS_AFFORDABLE` seconds."""
+"""A step may take this many times as long as the study has so far, or `ALWAYS_AFFORDABLE` seconds."""
 ALWAYS_AFFORDABLE = 900
 
 
 @dataclass(frozen=True)
 class NextStep:
     kind: Literal["rate", "grids", "depths", "seeds", "images", "none"]
-    """With `none`, nothing affordable would help."""
+    """What to change. With `none`, nothing affordable would help."""
     depths: tuple[int, ...] = ()
-    """To add."""
+    """The depths to add."""
     seeds: int = 0
-    """In all."""
+    """The number of seeds that each arm would then have."""
     images: int = 0
     peaks: dict[float, Estimate] | None = None
-    """The peaks and the law that would come of it, if the fitted curves are right."""
+    """The peaks that the step would give, and in `law` their power law, if the fitted curves are right."""
     law: Law | None = None
     uncertainty: tuple[float, float] | None = None
-    """If it would narrow no peak: the uncertainty of a difference between depths, before and after."""
+    """The uncertainty of a difference between depths before and after the step, if it would narrow no peak."""
 
 
 def find_next_step(
     findings: Findings, most_images: int, seconds_a_seed: float, in_budget: Callable[[int], bool]
 ) -> NextStep | None:
-    """None if the answer is tight already. `most_images` is the largest held-out set that the data allows."""
+    """The most useful change to a study, or None if its answer is tight already.
+
+    `most_images` is the largest held-out set that the data allows.
+    """
     reasons, curves, peaks = findings.verdict.reasons, list(findings.curves.values()), findings.peaks
     if "no result" in reasons:
         return NextStep("rate")

@@ -15,7 +15,7 @@ DIVERGED_SHARE = 0.25
 CHANCE_ERRORS = 3
 """An arm must beat the commonest class by this many standard errors, since many arms each get a try."""
 UNSEEN_IMAGES = 2
-"""Variances over images count this many more that went the other way, so that a few that agree prove nothing."""
+"""Variances over images are padded with this many disagreements, so that a few that agree prove nothing."""
 
 
 def at_least(scores: np.ndarray | float, floor: float) -> np.ndarray:
@@ -29,12 +29,12 @@ class Arm:
 
     grid: float
     depth: float
-    """Whole numbers, except in other people's tables."""
+    """The grid and the depth are whole numbers, except in other people's tables."""
     seeds: int
-    """Runs that did not diverge. `mean` and `sd` are theirs, and None if there are none."""
+    """The number of runs that did not diverge. `mean` and `sd` are over those, and None if there are none."""
     mean: float | None
     sd: float | None
-    """With ddof 0, as in the original script."""
+    """The standard deviation between seeds, with ddof 0."""
     values: int | None = None
     script_values: int | None = None
     macs: int | None = None
@@ -68,15 +68,15 @@ class Curve:
     means: np.ndarray
     seeds: np.ndarray
     seed_variance: np.ndarray
-    """Of one run's accuracy."""
+    """The variance of one run's accuracy between seeds."""
     image_covariance: np.ndarray
-    """[depth, depth]: over images, of the chance that a run gets the image right."""
+    """[depth, depth]: the covariance, over images, of the chance that a run gets an image right."""
     images: int
-    """How many are held out, or 0 for scores that are not known to be accuracies."""
+    """The number of held-out images, or 0 for scores that are not known to be accuracies."""
     paired: bool
 
     def with_more(self, seeds: int, images: int) -> "Curve":
-        """The same means and variances from a larger study."""
+        """The curve that a study with more seeds and images would have, if its means and variances were these."""
         return replace(self, seeds=np.maximum(self.seeds, seeds), images=images)
 
     def only(self, kept: np.ndarray) -> "Curve":
@@ -90,7 +90,7 @@ class Curve:
         )
 
     def binned(self, most: int) -> "Curve":
-        """With close depths joined, if there are more than `most`."""
+        """The curve with close depths merged, if it has more than `most` depths."""
         if len(self.depths) <= most:
             return self
         logs = np.log(self.depths)
@@ -112,7 +112,7 @@ class Curve:
         return self._per_mean(self.image_covariance, np.eye(len(self.depths)))
 
     def image_differences(self) -> np.ndarray:
-        """The same, less the part that moves all the means together."""
+        """`shared_noise` without the part that moves all the means together, which cancels between depths."""
         centring = np.eye(len(self.depths)) - 1 / len(self.depths)
         return centring @ self.shared_noise() @ centring
 
@@ -122,7 +122,7 @@ class Curve:
         return (variance + self.paired * unseen * UNSEEN_IMAGES / self.images) / self.images
 
     def half_widths(self, alpha: float) -> np.ndarray:
-        """Each mean's two-sided interval at level `1 - alpha`. Infinite with one seed."""
+        """Half the width of each mean's two-sided interval at level `1 - alpha`. It is infinite with one seed."""
         seed, spread = self._seed_terms()
         return self._bound(seed, spread, np.diag(self.image_covariance), alpha / 2)
 
@@ -160,6 +160,7 @@ def curves(arms: Sequence[Arm], images: int) -> list[Curve]:
 
 
 def curve_of(arms: Sequence[Arm], images: int) -> Curve:
+    """The curve through some arms, with the noise from seeds told apart from that of the held-out images."""
     means, seeds = np.array([arm.mean for arm in arms], float), np.array([arm.seeds for arm in arms])
     freedom = np.maximum(seeds - 1, 1)
     variance = np.array([arm.sd for arm in arms], float) ** 2 * seeds / freedom

@@ -10,7 +10,7 @@ from depthlaw.analysis.fit import Fit
 
 TAIL = 0.025
 ENOUGH_TAIL = 0.01
-"""The depth that is enough also hangs on the curve's height at its peak, which noise tends to raise."""
+"""Each tail of the interval of the depth that is enough. It is smaller, since noise tends to raise the peak."""
 TIGHT = 1.5
 """An interval that spans at most this factor needs no narrowing."""
 LEAST_FALL = 0.2
@@ -27,9 +27,9 @@ class Estimate:
     low: float
     high: float
     edge: Literal["deep", "shallow"] | None
-    """Where the interval meets the end of the depths tried, so that the truth may lie beyond."""
+    """The end of the depths tried that the interval meets, if any. The true depth may lie beyond it."""
     least: np.ndarray
-    """For each draw, the least that log depth can be: minus infinity where the draw gives only an upper bound."""
+    """`least` and `most` bound the log depth in each draw. They are equal, unless one is infinite at an edge."""
     most: np.ndarray
     tail: float
 
@@ -48,11 +48,12 @@ class Estimate:
         return math.isinf(high) and (low == 0 or self.low == 1)
 
     def is_bound(self) -> bool:
+        """Whether the estimate says only "at least" or "at most" some depth."""
         return max(np.isinf(self.least).mean(), np.isinf(self.most).mean()) > BOUND_SHARE
 
 
 def _estimate(fit: Fit, points: np.ndarray, beyond: np.ndarray, tail: float) -> Estimate:
-    """From the point that each draw picks. A draw that is `beyond` may pick a deeper one on a wider range."""
+    """An estimate from the point that each draw picks. In a draw that is `beyond`, the depth may be greater."""
     logs = np.log(fit.depths)
     # A point stands for the stretch around it, so the draws are spread over that.
     spread = (np.arange(len(points)) * 0.618034 % 1 - 0.5) * (logs[1] - logs[0])
@@ -68,6 +69,7 @@ def _estimate(fit: Fit, points: np.ndarray, beyond: np.ndarray, tail: float) -> 
 
 
 def find_peak(fit: Fit) -> Estimate:
+    """The best depth on the fitted curves, with its interval."""
     points = fit.tops
     error = np.sqrt(np.median(fit.run_variance / fit.curve.seeds + np.diag(fit.curve.image_differences())))
     beyond = fit.draws[np.arange(len(points)), points] - fit.draws[:, -1] <= LEAST_FALL * error

@@ -15,9 +15,9 @@ class Judgement:
     rule: str
     status: Literal["rejected", "not rejected", "not tested"]
     grids: tuple[float, ...] = ()
-    """Where it is rejected."""
+    """The grids at which the rule is rejected."""
     untested: tuple[float, ...] = ()
-    """Where the runs could not have rejected it."""
+    """The grids at which the runs could not have rejected the rule."""
 
 
 def log_depth(grid: float) -> int:
@@ -27,7 +27,11 @@ def log_depth(grid: float) -> int:
 def judge_rules(
     peaks: Mapping[float, Estimate], grids: list[float], verdict: Word, sight: Sight | None
 ) -> list[Judgement]:
-    """`peaks` has those of `grids` that can judge. With no `sight`, sizes are not the sides of images."""
+    """Tests each named rule for the best depth against the peaks' intervals.
+
+    `peaks` has only those of the `grids` whose noise is known. With no `sight`, sizes are not the sides of images,
+    and only the rule of a constant depth is tested.
+    """
     # The intervals are widened to hold at all the grids together, and a rule's whole depth stands for its surroundings.
     bounds = {grid: peak.bounds(TAIL / len(peaks)) for grid, peak in peaks.items()}
     bounds = {grid: (low - 0.5, high + 0.5) for grid, (low, high) in bounds.items()}

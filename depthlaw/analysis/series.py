@@ -17,12 +17,14 @@ from depthlaw.store.trials import Trials
 
 @dataclass(frozen=True)
 class Series:
+    """The stored runs that give one curve of accuracy over depth at each grid."""
+
     folder: Path
     """The folder of the study or of the experiment."""
     studies: list[Study]
-    """One, or with tuning one for each chosen value. They share their data and held-out images."""
+    """The one study, or with tuning a study for each chosen value. They share their data and held-out images."""
     runs: dict[tuple[int, int], list[Run]]
-    """By grid and depth, in ascending order."""
+    """The runs by grid and depth, in ascending order."""
     missing: list[RunKey] = field(default_factory=list)
     """The runs that a sweep asked for and that are not here."""
     experiment: ExperimentManifest | None = None
@@ -32,7 +34,7 @@ class Series:
 
     @property
     def manifest(self) -> Manifest:
-        """The first study's. The others' differ only in the tuned setting."""
+        """The first study's manifest. Those of the others differ only in the tuned setting."""
         return self.studies[0].manifest
 
     @property
@@ -57,7 +59,7 @@ class Series:
         return {path: reason for study in self.studies for path, reason in study.damaged.items()}
 
     def held_out(self) -> tuple[object, ...]:
-        """Equal for two series that are scored on the same images."""
+        """A key that is equal for two series that are scored on the same images."""
         settings = self.settings
         return settings.data, settings.split, settings.held_out_from or settings.n_train, settings.n_test
 
@@ -70,7 +72,7 @@ class Series:
         return [_arm(self.study_of(runs[0]).manifest, runs) for runs in self.runs.values()]
 
     def seconds(self, grid: int, depth: int, manifest: Manifest | None = None) -> float:
-        """What one more run would take on the hardware of these, from the runs at the nearest grid."""
+        """The time that one more run would take on the same hardware, judged from the runs at the nearest grid."""
         nearest = min(self._paces, key=lambda each: abs(each - grid), default=None)
         return self._paces[nearest] * _work(manifest or self.manifest, grid, depth) if nearest else 0.0
 
@@ -116,7 +118,7 @@ def _arm(manifest: Manifest, runs: list[Run]) -> Arm:
 
 
 def series_of(results: Study | Trials) -> list[Series]:
-    """An experiment has one for each variant that has begun."""
+    """The one series of a study, or a series for each variant of an experiment that has begun."""
     if isinstance(results, Study):
         return [Series(results.folder, [results], results.arms(), results.missing())]
     found: list[Series] = []
@@ -129,7 +131,7 @@ def series_of(results: Study | Trials) -> list[Series]:
 
 
 def _runs_of(variant: Variant, studies: list[Study]) -> dict[tuple[int, int], list[Run]]:
-    """With tuning, each grid and depth counts only its runs at the value that it chose."""
+    """A variant's runs by grid and depth. With tuning, each counts only its runs at the value that it chose."""
     chosen = {(choice.grid, choice.depth): choice.folder for choice in variant.choices}
     runs = {
         arm: runs

@@ -26,13 +26,19 @@ ROWS_BESIDE_A_CSV = 10
 
 @flags_of(Reading, ExportConfig)
 def export(
-    path: Annotated[Path, typer.Argument(help="A study, an experiment, or a ResNet's folder.")],
-    to: Annotated[Path, flag("FILE", "Ends in .onnx or .safetensors. Default: model.onnx.")] = Path("model.onnx"),
-    data: Annotated[str | None, flag("PATH", "Where the study's data is, if it has moved.")] = None,
+    path: Annotated[Path, typer.Argument(help="A folder that sweep, find or resnet train wrote.")],
+    to: Annotated[Path, flag("FILE", "The .onnx or .safetensors file to write. Default: model.onnx.")] = Path(
+        "model.onnx"
+    ),
+    data: Annotated[str | None, flag("PATH", "Where the training data is, if it has moved.")] = None,
     function: OwnModel = None,
     **flags: Any,
 ) -> None:
-    """Write a model to use: by default the recommended one, which is trained again and checked against its hash."""
+    """Save a trained model as ONNX or safetensors.
+
+    A sweep stores no weights, so the run is trained again and checked against its stored hash. By default it is the
+    run that the report recommends.
+    """
     from depthlaw.analysis.series import series_of
     from depthlaw.deploy.export import check_target, choose_run, export_config, find_data, write_model
     from depthlaw.deploy.predict import open_model
@@ -76,15 +82,20 @@ def predict(
     path: Annotated[Path, typer.Argument(help="An exported model, a ResNet's folder, or the folder that find left.")],
     data: Annotated[str, flag("NAME|PATH", "The images, with or without labels: a file, a folder or a zip.")],
     function: OwnModel = None,
-    csv: Annotated[Path | None, flag("FILE", "Write a row for each image.")] = None,
+    csv: Annotated[Path | None, flag("FILE", "Write a CSV with a row for each image.")] = None,
     scale: Annotated[
         tuple[float, float] | None,
-        flag("BLACK WHITE", "The images' scale, where that is not certain from their values."),
+        flag(
+            "BLACK WHITE", "The pixel values of black and white, such as 0 255, if they cannot be told from the images."
+        ),
     ] = None,
     as_json: Json = False,
     **flags: Any,
 ) -> None:
-    """Give each image's class and its probability, and the accuracy if there are labels."""
+    """Classify images with a trained model.
+
+    It prints each image's class and that class's probability, and the accuracy if the images have labels.
+    """
     from depthlaw.deploy.predict import open_model, predict
     from depthlaw.model.code import ModelCode
     from depthlaw.support.outputs import PREDICTIONS, check_replaceable, write_output

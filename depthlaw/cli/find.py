@@ -27,10 +27,10 @@ LINE_SECONDS = 5
 
 @flags_of(FindConfig)
 def find(preview: Preview = None, **flags: Any) -> None:
-    """Find the depth to use for some images, within a time.
+    """Find the depth to use for your images, within a time limit.
 
-    It picks grids, tunes the rate, and spends each run where it narrows the answer most. Ctrl-C gives the answer so
-    far, and the same command goes on from there.
+    It picks the image sizes (grids), tunes the learning rate, and trains whichever depth would narrow the answer most.
+    It ends with a report and a trained model. Ctrl-C gives the answer so far, and the same command goes on from there.
     """
     from depthlaw.deploy.found import check_room
     from depthlaw.run.find import Find

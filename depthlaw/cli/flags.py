@@ -19,10 +19,14 @@ def flag(metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text, show_default=False)
 
 
-Config = Annotated[str | None, flag("FILE|NAME", "A YAML file, or a shipped config's name. Flags override it.")]
+Config = Annotated[
+    str | None, flag("FILE|NAME", "A YAML file of settings, or a built-in one such as demo. Flags override it.")
+]
 Preview = Annotated[Path | None, flag("FILE.png", "Draw a few images of each class, as the model will see them.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON instead.")]
-Device = Annotated[str | None, flag("auto|cpu|cuda", "Default auto: cuda if PyTorch sees a GPU.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
+Device = Annotated[
+    str | None, flag("auto|cpu|cuda", "Where to run. Default: auto, which is cuda if PyTorch sees a GPU.")
+]
 
 
 def flags_of(*models: type[Options], lists: bool = False) -> Callable[[Command], Command]:

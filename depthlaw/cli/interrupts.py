@@ -1,4 +1,4 @@
-"""Ctrl-C. Every write is atomic, so the process may end at any moment."""
+"""Handles Ctrl-C. Every write is atomic, so the process may end at any moment."""
 
 import os
 import signal
@@ -9,7 +9,7 @@ from types import FrameType
 
 
 def _exit(message: str) -> None:
-    """Does not wait for threads in long kernels."""
+    """Prints the message and ends the process, without waiting for threads that are in long kernels."""
     with suppress(OSError, RuntimeError):  # a closed pipe, or a signal in the middle of a write
         sys.stdout.flush()
     os.write(2, f"\n{message}\n".encode())

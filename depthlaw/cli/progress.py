@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from depthlaw.support.terminal import duration, printable
 
 QUIET_SECONDS = 60
-"""A pipe gets a line at least this often."""
+"""Output that is piped gets a line of progress at least this often."""
 
 
 class Meter:
@@ -35,7 +35,7 @@ class Meter:
         return time.monotonic() - self.started
 
     def update(self, share: float, finished: Sequence[str] = (), seconds_left: float | None = None) -> None:
-        """`share` of the work is done, and `finished` has a line for each item that just ended."""
+        """Shows that `share` of the work is done, and prints the lines in `finished`, one for each item."""
         if seconds_left is None and share > 0:
             seconds_left = self.elapsed() * (1 - share) / share
         left = "starting" if seconds_left is None else f"{duration(seconds_left)} left"

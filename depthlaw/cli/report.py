@@ -29,17 +29,20 @@ def report(
     paths: Annotated[
         list[Path] | None,
         typer.Argument(
-            help="A study, an experiment, a folder of them, a depth_law.json or a CSV of runs. Default: results."
+            help="Folders of results, a depth_law.json, or a CSV with a row for each run. Default: results."
         ),
     ] = None,
     as_json: Json = False,
-    html: Annotated[Path | None, flag("FILE", "Write one page with figures.")] = None,
-    csv: Annotated[Path | None, flag("FILE", "Write a row for each run.")] = None,
+    html: Annotated[Path | None, flag("FILE", "Write the report as one web page, with figures.")] = None,
+    csv: Annotated[Path | None, flag("FILE", "Write a CSV with a row for each run.")] = None,
     figures: Annotated[Path | None, flag("DIR", "Write the figures as PDF and PNG.")] = None,
-    latex: Annotated[Path | None, flag("[FILE]", "Write the main table as LaTeX, or print it.")] = None,
+    latex: Annotated[Path | None, flag("[FILE]", "Write the main table as LaTeX, or with no FILE print it.")] = None,
     **flags: Any,
 ) -> None:
-    """Say which depth to use, and what the results support. Several paths are compared with the first."""
+    """Say which depth to use, from stored results or a CSV of runs.
+
+    Given several paths, it compares each with the first.
+    """
     from depthlaw.report.as_json import as_json as json_text
     from depthlaw.report.as_tables import as_csv, as_latex
     from depthlaw.report.collect import collect

@@ -22,12 +22,15 @@ if TYPE_CHECKING:
 @flags_of(ExactPlacement)
 def reproduce(
     names: Annotated[
-        list[str] | None, typer.Argument(help="Studies, or all. Default: all on a GPU, else original.")
+        list[str] | None, typer.Argument(help="The studies' names, or all. Default: all on a GPU, else original.")
     ] = None,
     data: Annotated[list[str] | None, flag("PATH", "Where a study's data is, if it is not built in.")] = None,
     **flags: Any,
 ) -> None:
-    """Train the studies in results/published again from nothing, and compare every hash."""
+    """Train the published studies again, and compare every hash.
+
+    The studies are those in results/published of the depthlaw checkout.
+    """
     from depthlaw.compute.engine_check import check_engine
     from depthlaw.data.sources import DataFinder, MissingDataError
     from depthlaw.run.reproduce import Reproduction

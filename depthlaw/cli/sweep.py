@@ -26,14 +26,17 @@ if TYPE_CHECKING:
 @flags_of(SweepConfig, lists=True)
 def sweep(
     config: Config = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything, and estimate the time.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check the settings and data, and estimate the time. Train nothing.")
+    ] = False,
     preview: Preview = None,
     **flags: Any,
 ) -> None:
-    """Train stacks over grids, depths and seeds, and report the best depth.
+    """Train stacks of several depths, and report the best depth.
 
-    Each run is stored as it finishes, so the same command resumes, and more grids, depths or seeds extend the study.
-    Several values for any other setting, as in --lr 1e-3 4e-3, make an experiment with a variant for each.
+    One model (a run) is trained for each image size (a grid), depth and seed. The runs are stored in one folder (a
+    study) as they finish, so the same command resumes, and more grids, depths or seeds extend it. Several values for
+    another setting, as in --lr 1e-3 4e-3, make an experiment, which has a study for each value.
     """
     from depthlaw.run.sweep import Sweep
 

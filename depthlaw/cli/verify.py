@@ -17,14 +17,19 @@ from depthlaw.support.terminal import counted, make_console, say
 
 @flags_of(Reading, ExactPlacement)
 def verify(
-    path: Annotated[Path, typer.Argument(help="A study, or a folder of studies.")] = Path("results"),
-    every: Annotated[bool, typer.Option("--all", help="Every run, not only the cheapest few.")] = False,
+    path: Annotated[Path, typer.Argument(help="A folder that sweep or find wrote, or a folder of those.")] = Path(
+        "results"
+    ),
+    every: Annotated[bool, typer.Option("--all", help="Check every run, not only the cheapest few.")] = False,
     data: Annotated[
         list[str] | None, flag("PATH", "Where the data is, unless it is built in. Repeat for several.")
     ] = None,
     **flags: Any,
 ) -> None:
-    """Retrain stored runs and compare their hashes. Exits with 1 if any differ."""
+    """Check that stored runs train again to the same weights.
+
+    It compares their hashes, writes nothing, and exits with 1 if any differ.
+    """
     from depthlaw.cli.progress import Meter
     from depthlaw.data.sources import DataFinder, MissingDataError
     from depthlaw.run.verify import cheapest, data_of, faults_on_disk, retrain, unfinished_experiments, why_unverifiable

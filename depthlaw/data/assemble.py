@@ -91,7 +91,7 @@ def _rearranged(dataset: Dataset, indices: np.ndarray) -> Dataset:
 
 
 def in_content_order(dataset: Dataset) -> Dataset:
-    """Sorted by label and then by pixels, so that neither the order of rows nor file names change a study.
+    """The dataset sorted by label and then by pixels, so that neither row order nor file names change a study.
 
     This takes over the memory of `dataset`.
     """
@@ -110,7 +110,7 @@ def _ranks(images: np.ndarray) -> np.ndarray:
 
 
 def without_copies(source: object, dataset: Dataset, ledger: Ledger) -> Dataset:
-    """Identical images count once, in the test part if any was there. Those whose labels disagree are left out.
+    """The dataset with one copy of each image, in the test part if any copy was. Disputed images are left out.
 
     This takes over the memory of `dataset`.
     """
@@ -141,7 +141,10 @@ def without_copies(source: object, dataset: Dataset, ledger: Ledger) -> Dataset:
 
 
 def check_classes(source: object, dataset: Dataset, label_column: str | None) -> None:
-    """Refuses classes that look like a misread. With no `label_column` left to name, rare ones are confirmed."""
+    """Refuses classes that look like a misreading of the data.
+
+    A class of one image is refused too, with the advice to confirm `label_column`, unless that is None.
+    """
     counts, classes = np.bincount(dataset.labels), dataset.classes
     if 2 * len(classes) > len(dataset):
         raise DepthlawError(

@@ -28,6 +28,6 @@ def check_memory(source: object, size: int) -> None:
 
 
 def check_unpacked(source: object, size: int) -> None:
-    """For `size` bytes of pixels, which are held twice while they are put in order."""
+    """Refuses `size` bytes of pixels if they are over the limit, or could not be held twice while being sorted."""
     check_at_most(source, size, MAX_BYTES, "bytes unpacked")
     check_memory(source, 2 * size)

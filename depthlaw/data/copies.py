@@ -16,16 +16,16 @@ from depthlaw.support import machine
 
 SIDE = 16
 LENGTH = 2048
-"""Of each vector. The squared distance between two is then a whole number that float32 holds exactly."""
+"""The length of each vector. The squared distance between two is then a whole number that float32 holds exactly."""
 NEAR = 2 * LENGTH**2 // 100
 """The squared distance at a correlation of 0.99."""
 COMPONENTS = 16
 MOST_PAIRS = 1 << 15
-"""So many pairs of images are compared at a time."""
+"""The number of pairs of images that are compared at a time."""
 
 
 def thumbnails(images: np.ndarray) -> np.ndarray:
-    """int16 [image, row, column]. An image of one shade has no correlation with any other, and gets zeros."""
+    """Each image's normalised grey thumbnail, as int16 [image, row, column]. An image of one shade gets zeros."""
     chunks = []
     for sums in area_sums(images, np.arange(len(images)), SIDE):
         grey = sums.sum(axis=1)

@@ -28,7 +28,7 @@ class Dataset:
     notes: tuple[str, ...] = ()
     """Sentences that say what was left out in reading it, and why."""
     groups: np.ndarray | None = None
-    """For each image, the first that the files put in its group, if they put any two in one."""
+    """For each image, the index of the first image of its group, or None if the files name no groups."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -46,20 +46,23 @@ class Dataset:
 
     @cached_property
     def stratified(self) -> Pool:
-        """Built-in sets are taken to have no near-copies, and images of a few pixels correlate by chance."""
+        """The images in the order in which the stratified split takes them.
+
+        Built-in sets are taken to have no near-copies, and images of a few pixels correlate by chance.
+        """
         compared = not self.builtin and self.images[0, ..., 0].size >= FEWEST_COMPARED_PIXELS
         return stratified_pool(self.images if compared else None, self.labels, self.is_test, self.groups)
 
     @cached_property
     def sha256(self) -> str:
-        """Names the images and labels, wherever they came from."""
+        """The hash of the images and labels, which is the same whatever format they came from."""
         digest = hashlib.sha256(repr(self.images.shape).encode())
         digest.update(np.ascontiguousarray(self.images, self.images.dtype.newbyteorder("<")).data)
         digest.update(np.ascontiguousarray(self.labels, "<i4").data)
         return digest.hexdigest()
 
     def identity(self, split: str) -> str:
-        """What a study records. A split that heeds the test part or the groups also depends on those."""
+        """The hash by which a study knows its data. It covers the test part and the groups if the split uses them."""
         facts = [np.packbits(self.official_test)] if split != "pooled" and self.official_test is not None else []
         facts += [self.groups.astype("<i4")] if split == "stratified" and self.groups is not None else []
         content = b"".join([self.sha256.encode(), *(each.tobytes() for each in facts)])

@@ -76,6 +76,6 @@ def grid_data(dataset: Dataset, settings: Settings, grid: int) -> GridData:
 
 
 def grid_data_key(settings: Settings, grid: int) -> tuple[object, ...]:
-    """Equal for two runs that can share their `grid_data`."""
+    """A key that is equal for two runs that can share their `grid_data`."""
     parts = (settings.split, settings.n_train, settings.n_test, settings.held_out_from)
     return settings.data, *parts, settings.detail, grid

@@ -36,13 +36,13 @@ class Pool:
     like_test: int = 0
     """How many images were left out for being near a test image, or in its group."""
     bridging: int = 0
-    """How many were left out for being near-copies that would have joined too many named groups."""
+    """How many images were left out for being near-copies that would have joined too many named groups."""
 
     def __len__(self) -> int:
         return len(self.order)
 
     def sure_size(self) -> int:
-        """The length, less what a cut within the largest group would pass over."""
+        """The number of images that a split can use wherever it cuts, given that it may skip most of one group."""
         return len(self) if self.cuts is None else len(self) + 1 - int(np.diff(self.cuts).max())
 
     def cut_from(self, place: int) -> int:
@@ -57,7 +57,7 @@ class Pool:
 def stratified_pool(
     images: np.ndarray | None, labels: np.ndarray, is_test: np.ndarray, named: np.ndarray | None
 ) -> Pool:
-    """Each stretch of the order has each class in its share, as far as whole groups allow.
+    """Orders the images so that every stretch has each class in its share, as far as whole groups allow.
 
     `named` is the grouping that the files give. Near-copies among `images` add to it, unless those are None.
     """

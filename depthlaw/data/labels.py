@@ -16,7 +16,7 @@ NO_LABEL = {"nolabel", "nolabels", "unlabeled", "unlabelled", "untagged"}
 
 
 def class_name(label: object) -> str:
-    """3, 3.0, " 3" and "03" are all the class "3". Bytes that are not UTF-8 are spelled out."""
+    """A label as a class name, so that 3, 3.0, " 3" and "03" all give "3". Bytes that are not UTF-8 are escaped."""
     raw = label if isinstance(label, bytes) else str(label).encode(errors="surrogateescape")
     text = unicodedata.normalize("NFKC", raw.decode(errors="backslashreplace")).strip()
     if re.fullmatch(r"[+-]?\d{1,99}", text, re.ASCII):
@@ -32,7 +32,7 @@ def is_whole(name: str) -> bool:
 
 
 def spelling(name: str) -> str:
-    """The same for "Ankle boot" and "ankle_boot.", and not for "AB+" and "AB-"."""
+    """A key that ignores case and punctuation: it is equal for "Ankle boot" and "ankle_boot.", not "AB+" and "AB-"."""
     return re.sub(r"""[\s_,;'"]|\.(?!\d)|(?<=\w)-(?=[^\W\d])""", "", name.casefold())
 
 
@@ -67,7 +67,7 @@ def label_names(source: object, labels: np.ndarray) -> np.ndarray:
 
 
 def _natural(name: str) -> tuple[list[object], str]:
-    """Sorts 2 before 10, and -1 before 1."""
+    """A sort key that puts 2 before 10, and -1 before 1."""
     parts = re.split(r"((?:^-)?[0-9]{1,99})", name.casefold())
     return [int(part) if at % 2 else part for at, part in enumerate(parts)], name
 
@@ -77,7 +77,7 @@ def in_natural_order(names: Iterable[str]) -> list[str]:
 
 
 def number_classes(source: object, names: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Numbers from 0, and the classes' names in that order."""
+    """Each image's class as a number from 0, and the classes' names in that order."""
     classes = set(names)
     if len(classes) < 2:
         raise DepthlawError(f"{source} has a single class, {names[0][:40]}. Training needs at least two.")

@@ -47,7 +47,7 @@ def role_of(*names: str) -> Role:
 
 
 def only_names_a_part(name: str) -> bool:
-    """True for `test_set`, `images`, `batch2` and `skin_images_part_1`, and false for `test_tube`."""
+    """Whether a name says only which part of the data it is, as `test_set` and `batch2` do and `test_tube` does not."""
     found = words(name)
     said = {word for word in found if not word.isdigit()}
     numbered_chunk = len(found) > 1 and found[-2] in CHUNKS and found[-1].isdigit()

@@ -66,7 +66,7 @@ class UnusableError(DepthlawError):
 
 
 class Ledger:
-    """The sentences in which a plan accounts for all that it does not train on."""
+    """Collects the notes that tell the user what was left out of their data or changed in it, and why."""
 
     def __init__(self, model_classes: Sequence[str] = ()) -> None:
         self.model_classes = model_classes
@@ -83,7 +83,7 @@ class Ledger:
             self.note(f"Left out {counted(count, noun)} {why}{f': {named}' if named else ''}.")
 
     def leave_out_files(self, files: Sequence[File], why: str, noun: str = "file") -> None:
-        """Several files of one kind in one folder are named as `folder/*.ext`."""
+        """Notes that some files were left out. Several of one kind in one folder are named as `folder/*.ext`."""
         groups = defaultdict(list)
         for file in files:
             groups["/".join([*file.route[:-1], "*" + file.suffix])].append("/".join(file.route))

@@ -12,7 +12,7 @@ from depthlaw.errors import DepthlawError
 SCALE_FLAG = "--scale BLACK WHITE"
 USUAL_WHITES = (15, 255, 1023, 4095, 16383, 65535)
 MANY = 8
-"""So many images together nearly always span what the median training image does."""
+"""This many images together nearly always span the range that the median training image does."""
 NEAR = 0.02
 """Values that are within this share of a scale's span count as equal."""
 
@@ -43,7 +43,10 @@ USUAL_RANGES = (*FLOAT_RANGES, DIGITS, *(Range(0, white) for white in USUAL_WHIT
 
 @dataclass(frozen=True)
 class PixelScale:
-    """All but `range` are measured from 0 at its black to 1 at its white, as the model takes its input."""
+    """The scale and the brightness of a model's training pixels.
+
+    All but `range` are measured from 0 at its black to 1 at its white, as the model takes its input.
+    """
 
     range: Range
     """Black and white in the training data's files."""
@@ -52,11 +55,11 @@ class PixelScale:
     typical: Range
     """The darkest and the brightest pixel of the median training image."""
     faint: Range
-    """The same for the images of least contrast. All but a hundredth of the images reach each of these."""
+    """The darkest and the brightest value that all but a hundredth of the training images reach."""
 
     @classmethod
     def measure(cls, dataset: Dataset) -> Self:
-        """Data that fills only a part of its type, such as 12 bits of 16, gets the white that it really has."""
+        """Measures a dataset. One that fills only a part of its type, such as 12 bits of 16, gets its real white."""
         lows, highs = (extreme(dataset.images, axis=(1, 2, 3)) for extreme in (np.min, np.max))
         stored, top = Range(*dataset.value_range), np.iinfo(highs.dtype).max
         real = Range(0, _white_of(highs * (stored.white / top))) if stored in (BYTE, WORD) else stored
@@ -70,7 +73,7 @@ class PixelScale:
 
     @classmethod
     def estimate(cls, value_range: tuple[float, float], mean: float, sd: float) -> Self:
-        """For a model that was stored with only the moments of its pixels."""
+        """Estimates the scale for a model that was stored with only the mean and deviation of its pixels."""
         return cls(Range(*value_range), mean, sd, Range(max(0, mean - sd), mean + sd), Range(mean, mean))
 
     def share_of(self, value_range: tuple[float, float]) -> float:
@@ -107,7 +110,7 @@ class PixelScale:
         )
 
     def _is_a_dark_photo(self, images: np.ndarray) -> bool:
-        """A few 8-bit photos may be dark by chance, however little of their scale they use."""
+        """Whether these are 8-bit photos, and so few that they may all be dark by chance."""
         return self.range == BYTE and images.dtype == np.uint8 and len(images) < MANY
 
     def _is_far_brighter(self, mean: float) -> bool:

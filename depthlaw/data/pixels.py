@@ -130,7 +130,7 @@ def _encoding_of(arrays: list[np.ndarray], low: float, high: float) -> Encoding:
 
 
 def _check_nothing_is_crushed(source: object, images: np.ndarray, whole: np.ndarray, low: float, high: float) -> None:
-    """One wild value, such as a code for "missing", would stretch the scale until the real pixels had a few levels."""
+    """Refuses pixels that rounding left with few levels, as one wild value such as a code for "missing" would."""
     before, after = (len(np.unique(next(chunks(array)).ravel()[:100_000])) for array in (images, whole))
     if after < 32 and before > 4 * after + 32:
         raise DepthlawError(
@@ -155,7 +155,7 @@ def channels_last(source: object, images: np.ndarray) -> np.ndarray:
 
 
 def _unflatten(source: object, images: np.ndarray, side: int, channels: int) -> np.ndarray:
-    """Flat colour may be pixel by pixel or plane by plane. Read the wrong way, a picture is far rougher."""
+    """Reshapes flat rows into images. Colours may go by pixel or by plane, and the smoother reading is taken."""
     by_pixel = images.reshape(-1, side, side, channels)
     by_plane = images.reshape(-1, channels, side, side).transpose(0, 2, 3, 1)
     if channels == 1:

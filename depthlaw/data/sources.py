@@ -27,12 +27,12 @@ ARRAYS = "arrays"
 
 
 def is_builtin(source: str) -> bool:
-    """A name wins over a folder of that name, which `./mnist` reaches."""
+    """Whether this names a built-in set. Such a name wins over a folder of that name, which `./mnist` reaches."""
     return source in BUILTIN
 
 
 def load_dataset(source: str, reading: Reading = AS_FOUND, photo_side: int | None = None) -> Dataset:
-    """`photo_side` is the most that large photos are shrunk to, if that is to be more than usual."""
+    """Reads a built-in set or a path. `photo_side` raises the side to which large photos are shrunk."""
     if not is_builtin(source):
         return _load_path(Path(source).expanduser(), reading, photo_side)
     for key in reading.changed():
@@ -66,7 +66,7 @@ def _load_path(path: Path, reading: Reading, photo_side: int | None) -> Dataset:
 
 
 def as_array(what: str, values: Any) -> np.ndarray:
-    """From a list, a pandas column, a tensor or the like."""
+    """A NumPy array from a list, a pandas column, a tensor or the like."""
     try:
         array = np.asarray(values)
         return array.astype(str) if array.dtype == object and array.ndim else array
@@ -85,7 +85,10 @@ def dataset_of_arrays(data: Any, reading: Reading = AS_FOUND) -> Dataset:
 
 
 def _tidied(source: object, dataset: Dataset, ledger: Ledger, confirmation: str | None) -> Dataset:
-    """`confirmation` is the label column that the user would name to confirm rare classes, unless they have."""
+    """The dataset without copies, checked and sorted.
+
+    `confirmation` is the label column that the user would name to confirm rare classes, or None if they have.
+    """
     if fashion := as_fashion(dataset):
         return replace(fashion, notes=tuple(ledger.notes))
     dataset = without_copies(source, dataset, ledger)
@@ -105,7 +108,7 @@ class DataFinder:
         self._loaded: dict[str, Dataset] = {}
 
     def find(self, name: str, builtin: bool, identity: str, split: str) -> Dataset:
-        """Results know their data by its content, and `name` is only what it was called."""
+        """The dataset whose hash is `identity`. `name` is only what it was called when the results were made."""
         sources = [*self.sources, *([name] if builtin and is_builtin(name) else [])]
         how = f" {cifar_copy.HOW_TO_GET}" if identity in cifar_copy.IDENTITIES else ""
         if not sources:

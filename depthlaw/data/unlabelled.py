@@ -57,7 +57,7 @@ class NamedImages:
         return [piece.titles.get(label, label) for piece in self.pieces for label in piece.labels]
 
     def notes(self) -> list[str]:
-        """These are complete once every batch has been read."""
+        """What was changed or left out. The list is complete only once every batch has been read."""
         return list(dict.fromkeys(self.ledger.notes))
 
     def batches(self, intake: Intake) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -98,7 +98,7 @@ class NamedImages:
 
 @contextmanager
 def open_images(data: Any, reading: Reading, shape: Shape, classes: Sequence[str]) -> Iterator[NamedImages]:
-    """`data` is a name, a path, an array of images, or (images, labels). `shape` and `classes` are the model's."""
+    """Opens a name, a path, an array of images, or (images, labels) for a model of this `shape` and `classes`."""
     ledger = Ledger(classes)
     with ExitStack() as stack:
         if not isinstance(data, str | Path):

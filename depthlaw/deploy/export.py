@@ -44,7 +44,7 @@ def check_target(path: Path) -> Kind:
 
 
 def write_model(model: Model, path: Path) -> None:
-    """Writes nothing unless the file's content runs, and gives the trained model's answers."""
+    """Writes a model to a file, but only if the file's content runs and gives the trained model's answers."""
     kind = check_target(path)
     write_output(path, kind, as_onnx(model) if kind is ONNX_MODEL else _checked_safetensors(model))
 
@@ -64,14 +64,14 @@ def _checked_safetensors(model: Model) -> bytes:
 
 
 def export_config(stored: Goal | None, flags: Mapping[str, Any]) -> ExportConfig:
-    """The flags, and the stored goal where they give no other. A run that they name is not held to a stored budget."""
+    """The flags over the stored goal. A run that is named by its grid and depth is not held to a stored budget."""
     named = flags.get("grid") is not None and flags.get("depth") is not None
     goal = stored.model_dump(include=set(Goal.model_fields)) if stored and not named else {}
     return validate(ExportConfig, goal, flags, None)
 
 
 def choose_run(found: Sequence[Series], config: ExportConfig) -> tuple[Study, Run]:
-    """The recommendation among the arms that fit the config, at its first seed that did not diverge."""
+    """The run to export: the recommended arm among those that fit the config, at the given or first good seed."""
     if len({series.settings.data for series in found}) > 1:
         raise DepthlawError("the variants are of different data. Give the folder of one variant.")
     owners = {arm: series for series in found for arm in series.arms()}
@@ -95,7 +95,7 @@ def choose_run(found: Sequence[Series], config: ExportConfig) -> tuple[Study, Ru
 
 
 def find_data(study: Study, data: str | None, reading: Reading = AS_FOUND) -> Dataset:
-    """Where the user says, or else in memory, or where the study's last sweep read it."""
+    """A study's dataset, from the path that the user gave, or else from memory, or from where it was last read."""
     if study.dataset is not None and not data:
         return study.dataset
     source = None if data else study.source()

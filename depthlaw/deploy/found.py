@@ -15,7 +15,7 @@ from depthlaw.store.trials import Trials
 from depthlaw.support.outputs import check_replaceable
 
 FOUND_MODELS = ("model.safetensors", "model.onnx")
-"""What `find` leaves in its folder."""
+"""The names of the model files that `find` leaves in its folder."""
 
 
 def check_room(folder: Path, cure: str = "Move it elsewhere, or choose another --out.") -> None:
@@ -33,7 +33,7 @@ def leave_model(model: Model, folder: Path) -> None:
 
 
 def model_in(folder: Path) -> Path:
-    """The file that stands for a folder. In one that `find` wrote, that is only ever the recommended model."""
+    """The model file to use when a folder is given. In a folder of `find`, it must be the recommended model."""
     paths = [folder / name for name in reversed(FOUND_MODELS)]
     left, command = [path for path in paths if path.is_file()], _export_command(folder, paths[0])
     if not left:
@@ -61,7 +61,7 @@ def _export_command(folder: Path, target: Path) -> str:
 
 
 def _card_in(path: Path) -> Card | None:
-    """None unless the file is a model as depthlaw wrote it."""
+    """The description stored in a model file, or None unless the file is as depthlaw wrote it."""
     try:
         model = OnnxModel(path.read_bytes(), path) if path.suffix == ".onnx" else read_safetensors(path, None)
     except DepthlawError:

@@ -24,7 +24,7 @@ from depthlaw.support.terminal import counted, some_of
 
 
 def open_model(path: Path, code: ModelCode | None = None) -> Model | OnnxModel:
-    """An exported file, a ResNet's folder or checkpoint, or a folder that `find` left."""
+    """Opens an exported file, a ResNet's folder or checkpoint, or a folder that `find` left."""
     if path.is_dir() and not (path / RESNET).exists():
         path = model_in(path)
     if not path.exists():
@@ -44,9 +44,9 @@ class Predictions:
     names: list[str]
     classes: list[str]
     probabilities: np.ndarray
-    """Of each image's class."""
+    """The probability of each image's predicted class."""
     labels: list[str]
-    """In the model's own names, and empty for an image that has no label among its classes."""
+    """Each image's true class as the model spells it, or "" if it has no label among the model's classes."""
     notes: list[str]
 
     def accuracy(self) -> tuple[float, int] | None:

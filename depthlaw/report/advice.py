@@ -20,10 +20,12 @@ SCRIPT_SIDE = 28
 
 
 class Advice(NamedTuple):
+    """What to do next and why, with a command if one would help."""
+
     why: str
     command: str | None = None
     seconds: float | None = None
-    """On one core or GPU like that of the stored runs."""
+    """The time that the command would take on one core or GPU like that of the stored runs."""
 
 
 def advise(report: Report) -> Advice | None:
@@ -64,7 +66,7 @@ def advise(report: Report) -> Advice | None:
 
 
 def _parent_has_tuned(flags: dict[str, Any]) -> bool:
-    """Whether every grid and depth has a value to borrow, as far as can be known, if the values are borrowed."""
+    """False if the sweep has `tuned_from`, and that experiment has no value for one of its grids and depths."""
     parent = flags.get("tuned_from") and read_experiment_manifest(flags["tuned_from"])
     if not parent:
         return True
@@ -93,6 +95,7 @@ def _affordable(report: Report, depth: int) -> bool:
 
 
 def _change(report: Report, step: NextStep, flags: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The reason for a step in words, and the settings that it changes."""
     if step.kind == "rate":
         if any(arm.diverged for arm in report.arms) or not report.series:
             return "A lower learning rate may train", {
@@ -122,7 +125,7 @@ def _change(report: Report, step: NextStep, flags: dict[str, Any]) -> tuple[str,
 
 
 def _narrowing(report: Report, step: NextStep) -> str:
-    """The exponent if it has an interval, and otherwise the peak that would narrow most."""
+    """Words for what a step would narrow: the exponent if it has an interval, and otherwise one of the peaks."""
     if step.uncertainty:
         now, then = map(report.scale.gap, step.uncertainty)
         return f"the uncertainty between depths from {now} to about {then}"
@@ -154,7 +157,7 @@ def _equally_good(report: Report) -> Advice:
 
 
 def _with_time(series: Series | None, why: str, flags: dict[str, Any]) -> Advice:
-    """Adds the time of the runs that the command would train, over all the variants."""
+    """Advice to run a sweep with these flags, with the time of the runs that it would train in all variants."""
     seconds = 0.0
     for each in series.siblings or [series] if series else ():
         sizes = {key: flags[key] for key in ("epochs", "n_test") if isinstance(flags.get(key), int)}
@@ -173,7 +176,7 @@ def _with_time(series: Series | None, why: str, flags: dict[str, Any]) -> Advice
 
 
 def _find_again(report: Report, series: Series, flags: dict[str, Any]) -> Advice:
-    """Asks `find`'s own search, so that it is advised only where it would train something."""
+    """Advice to run `find` for longer, but only if its own search would train something more."""
     assert series.experiment
     if (needed := seconds_to_go_on(series, report.findings)) is None:
         if not report.findings.best_sets:

@@ -16,7 +16,7 @@ from depthlaw.report.subject import Report, ReportSet
 from depthlaw.resnet.record import one_line as resnet_line
 
 DIGITS = 6
-"""Of what comes from the fits, whose last digits depend on the machine's linear algebra."""
+"""The significant digits kept of fitted numbers, whose last digits depend on the machine's linear algebra."""
 
 
 def as_json(report_set: ReportSet) -> str:

@@ -23,7 +23,7 @@ def of_script_json(path: Path, goal: Goal | None = None) -> Report:
 
 
 def collect(paths: Sequence[Path], config: ReportConfig | None = None) -> ReportSet:
-    """Several paths are compared with the first, as the variants of an experiment are."""
+    """The reports on all the results under some paths. Given several, each is compared with the first."""
     config = config or ReportConfig()
     names = [path.resolve().name for path in paths]
     found = [
@@ -38,7 +38,7 @@ def collect(paths: Sequence[Path], config: ReportConfig | None = None) -> Report
 
 
 def _collect_one(path: Path, name: str, config: ReportConfig) -> ReportSet:
-    """A study, an experiment, a folder that holds several, a `depth_law.json` or a table of runs."""
+    """The reports on one path: a study, an experiment, a folder of them, a `depth_law.json` or a table of runs."""
     if not path.exists():
         raise DepthlawError(f"{path} does not exist. Give a study's folder, or make one with `depthlaw sweep`.")
     if path.is_file() and File.at(path).suffix in SUFFIXES:
@@ -78,7 +78,7 @@ def _collect_one(path: Path, name: str, config: ReportConfig) -> ReportSet:
 
 
 def _recency(folder: Path) -> tuple[bool, float]:
-    """The user's own results rank above the published ones, and each by its last sweep."""
+    """A sort key that puts the user's own results above the published ones, and the latest sweep highest."""
     if is_published(folder):
         return False, len(list(folder.rglob("runs/*")))  # a clone's file times mean nothing, so the largest is first
     return True, max(path.stat().st_mtime for path in folder.rglob("*.json") if path.name in (MANIFEST, EXPERIMENT))

@@ -16,7 +16,10 @@ USUAL = dict(SweepConfig(hidden_target=HIDDEN_TARGET, n_train=N_TRAIN, n_test=N_
 
 
 def _source_flags(study: Study) -> dict[str, Any]:
-    """Where the data and a user's model were, or else a path for the user to fill in, and where the runs trained."""
+    """The flags that say where a study's data and model file were, and where its runs trained.
+
+    A path that is not known is left for the user to fill in.
+    """
     data, source, settings = study.manifest.data, study.source() or Source(), study.settings
     flags = {"data": data.name if data.builtin else f"PATH/TO/{data.name}"}
     flags |= {"model": f"PATH/TO/{settings.model}"} if settings.model_sha256 else {}
@@ -24,7 +27,7 @@ def _source_flags(study: Study) -> dict[str, Any]:
 
 
 def _parent_folder(series: Series, name: str) -> Path:
-    """The experiment that a control borrowed from: where its sweep read it, beside it, or among the published."""
+    """The folder of the experiment named by `tuned_from`: where the sweep read it, beside this, or published."""
     sources = (study.source() for study in series.studies)
     read = [Path(source.tuned_from) for source in sources if source and source.tuned_from]
     places = (*read, Path(series.folder).parent / name, PUBLISHED / name)
@@ -32,7 +35,7 @@ def _parent_folder(series: Series, name: str) -> Path:
 
 
 def flags_of_series(series: Series) -> dict[str, Any]:
-    """The request, but for its grids, depths and seeds. A published folder is never the `out`."""
+    """The flags that made a series, except its grids, depths and seeds. `out` is never a published folder."""
     experiment, studies = series.experiment, [study for each in series.siblings or [series] for study in each.studies]
     flags = (experiment.shared if experiment else series.settings.model_dump()) | _source_flags(series.studies[0])
     if experiment:
@@ -53,6 +56,7 @@ def flags_of_series(series: Series) -> dict[str, Any]:
 
 
 def as_command(name: str, flags: dict[str, Any]) -> str:
+    """A shell command with these flags, leaving out those that are at their defaults."""
     words = [f"depthlaw {name}"]
     # Only the full built-in sets have fixed default sizes, and an experiment remembers which sizes it was given.
     several = flags.get("tuned_from") or any(isinstance(value, list) for value in flags.values())

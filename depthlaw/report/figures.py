@@ -40,7 +40,7 @@ def comparison(report_set: ReportSet) -> list[Panel]:
 
 
 def write_figures(report_set: ReportSet, folder: Path) -> int:
-    """PDF and PNG, named after the report when there are several. Returns how many figures there were."""
+    """Writes each figure as PDF and PNG, and returns their number. With several reports, names get a prefix."""
     figures = {"comparison": overlaid} if (overlaid := comparison(report_set)) else {}
     for number, report in enumerate(report_set.reports, 1):
         prefix = f"{number}-{re.sub(r'[^A-Za-z0-9_.]+', '-', report.name)[-100:]}-" if report_set.reports[1:] else ""

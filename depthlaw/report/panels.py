@@ -1,4 +1,4 @@
-"""The panels of a report's figures. Each has its own key."""
+"""The panels of a report's figures. Each has its own legend."""
 
 import math
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ UNTESTED: dict[str, Any] = {"marker": "s", "color": GREY, "markerfacecolor": "wh
 
 
 def _log_ticks(axis: Axis, values: Iterable[float]) -> None:
-    """At the values themselves, less those that would crowd each other."""
+    """Puts ticks at the values themselves, leaving out those that would crowd each other."""
     each = sorted(set(values))
     kept = each[:1]
     for value in each:
@@ -39,7 +39,7 @@ def _over_depth(report: Report, axes: Axes, title: str, depths: Iterable[float])
 
 
 def _curve(report: Report, grid: float, axes: Axes, label: str, style: dict[str, Any]) -> None:
-    """The means, and if there is a fit its curve and band, with the peak's interval as a bar above it."""
+    """Draws one grid's means and any fitted curve with its band. A bar above it marks the peak's interval."""
     findings, sign, colour = report.findings, report.scale.sign, style["color"]
     curve, fit = findings.curves[grid], findings.fits.get(grid)
     style = style | {"linestyle": "none" if fit else "-"}

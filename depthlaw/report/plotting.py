@@ -43,22 +43,22 @@ METADATA: dict[str, Any] = {
     "pdf": {"CreationDate": None, "Creator": FIGURE_MARK},
     "png": {"Software": FIGURE_MARK},
 }
-"""No dates, so that the same figure is the same file, and the mark by which a later one may replace it."""
+"""The metadata of each format. It has no date, so that files repeat exactly, and marks the file as depthlaw's."""
 
 
 def shades(count: int) -> list[Any]:
-    """So many colours, all different, from dark to light."""
+    """`count` different colours, from dark to light."""
     return list(matplotlib.colormaps["viridis"](np.linspace(0, 0.9, count)))
 
 
 def series(index: int, count: int = 1) -> dict[str, Any]:
-    """Keywords for the line of that number, among `count`."""
+    """Matplotlib's colour, marker and dash for line number `index` of `count`."""
     styles = {"color": COLOURS if count <= len(COLOURS) else shades(count), "marker": MARKERS, "linestyle": DASHES}
     return {name: choices[index % len(choices)] for name, choices in styles.items()}
 
 
 def key_below(axes: Axes, columns: int) -> None:
-    """A long key shows evenly spaced entries, whose shades place the others."""
+    """Puts the legend below the axes. A long one shows evenly spaced entries, whose shades place the others."""
     handles, labels = axes.get_legend_handles_labels()
     shown = np.unique(np.linspace(0, len(labels) - 1, MOST_KEY_ENTRIES).round().astype(int))
     spacing: dict[str, Any] = {"columnspacing": 0.9, "handletextpad": 0.4, "handlelength": 1.6}

@@ -23,7 +23,7 @@ CELL_INCHES = 0.5
 
 
 def write_preview(path: Path, dataset: Dataset, grids: Sequence[int], detail: int | None) -> None:
-    """A row for each class with a few of its images, at the smallest grid and the few largest."""
+    """Writes a PNG with a row of a few images for each class, at the smallest grid and the few largest."""
     if path.suffix.lower() != ".png":
         raise DepthlawError(f"--preview must end in .png; got {path}.")
     order = np.random.default_rng(0).permutation(len(dataset))
@@ -45,7 +45,7 @@ def write_preview(path: Path, dataset: Dataset, grids: Sequence[int], detail: in
 
 
 def _mosaic(dataset: Dataset, rows: list[np.ndarray], grid: int, detail: int | None) -> np.ndarray:
-    """RGB from 0 to 1, with a white line between the images."""
+    """The images tiled into one RGB picture from 0 to 1, with white lines between them."""
     weight = np.prod([averaging_matrix(size, grid, detail)[0].sum() for size in dataset.images.shape[1:3]])
     white = weight * max(1, int(dataset.images[np.concatenate(rows)].max()))
     cells = np.ones((len(rows), grid + 1, EXAMPLES, grid + 1, 3))

@@ -38,7 +38,10 @@ def read_run_table(path: File, name: str, config: ReportConfig) -> list[Report]:
 
 
 def _default_margin(means: Sequence[float], shares: bool, lowest: bool) -> tuple[float, str]:
-    """Half a point of an accuracy, or about that share of any other best score. The reason is empty if it is usual."""
+    """A margin that suits the scores, and the reason for it, which is empty for the usual margin.
+
+    It is half a point of an accuracy, or about that share of any other best score.
+    """
     least, most = min(means), max(means)
     if shares and least >= 0 and 0.1 <= most <= 1:
         return USUAL_MARGIN, ""

@@ -38,14 +38,14 @@ def rough_depth(depth: float) -> str:
 
 
 def depth_range(low: float, high: float) -> tuple[str, str]:
-    """Rounded outwards, so that a range never claims more than was found."""
+    """The ends of a range of depths as text, rounded outwards so that it never claims more than was found."""
     steps = (1 if end >= 10 else 0.1 if end >= 1 else 10 ** math.floor(math.log10(end) - 1) for end in (low, high))
     down, up = steps
     return f"{math.floor(low / down + 1e-9) * down:g}", f"{math.ceil(high / up - 1e-9) * up:g}"
 
 
 def cost(count: int) -> str:
-    """Such as 55k or 1.0M."""
+    """A count in short form, such as 55k or 1.0M."""
     if count >= 1e12:
         return f"{count:.3g}"
     for unit, mark in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
@@ -56,7 +56,10 @@ def cost(count: int) -> str:
 
 @dataclass(frozen=True)
 class Scale:
-    """By default sizes are the sides of images and scores are accuracies. A table has its own columns' names."""
+    """How a report names and writes its sizes and scores.
+
+    By default sizes are the sides of images and scores are accuracies. A table of runs gives its columns' names.
+    """
 
     size_name: str | None = None
     score_name: str | None = None
@@ -76,12 +79,15 @@ class Scale:
         return self.score_name or "accuracy"
 
     def cell(self, score: float) -> str:
+        """A score as a table's cell, with its own sign restored."""
         return self.spread(self.sign * score)
 
     def spread(self, amount: float) -> str:
+        """A number in the scores' units as a table's cell."""
         return f"{amount:.4f}" if not amount or 0.01 <= abs(amount) < 1e7 or not self.score_name else f"{amount:#.3g}"
 
     def score(self, score: float) -> str:
+        """A score for a sentence, such as "88.2%"."""
         return f"{self.score_name} {self.sign * score:.4g}" if self.score_name else f"{score:.1%}"
 
     def rounds_to_zero(self, amount: float) -> bool:
@@ -89,4 +95,5 @@ class Scale:
         return not (amount if self.score_name else round(100 * amount, 1))
 
     def gap(self, amount: float) -> str:
+        """A difference of scores for a sentence, such as "0.2 points"."""
         return exact(float(f"{amount:.2g}")) if self.score_name else f"{100 * amount:.1f} points"

@@ -36,11 +36,12 @@ def estimate(found: Estimate, prefix: str = "about ") -> str:
 
 
 def short_estimate(found: Estimate) -> str:
-    """The same for a table's cell or a line of progress."""
+    """The same as `estimate` without "about", for a table's cell or a line of progress."""
     return estimate(found, prefix="")
 
 
 def use(report: Report, arm: Arm, where: str = "") -> str:
+    """The sentence that recommends an arm, with its score and costs."""
     assert arm.mean is not None
     costs = [f"{cost(count)} {unit}" for count, unit in ((arm.values, "values"), (arm.macs, "multiplies")) if count]
     facts = ", ".join([report.scale.score(arm.mean), *costs])
@@ -72,7 +73,7 @@ def recommendation(report: Report) -> str | None:
 
 
 def exponents(law: Law) -> str:
-    """Rounded outwards, so that the range never claims more than was found."""
+    """The law's exponent with its interval, rounded outwards so that it never claims more than was found."""
     low, high = (
         f"{outwards(end * 100) / 100:.2f}" if math.isfinite(end) else None
         for end, outwards in ((law.low, math.floor), (law.high, math.ceil))
@@ -82,7 +83,7 @@ def exponents(law: Law) -> str:
 
 
 def answer(report: Report) -> str:
-    """Whether the best depth moves with the size."""
+    """The sentence that says whether the best depth moves with the size."""
     verdict, law, symbol = report.findings.verdict, report.findings.law, report.scale.symbol()
     if "no result" in verdict.reasons:
         return f"No result, so the question is unresolved: {_no_result(report)}."
@@ -154,7 +155,7 @@ def reasons(report: Report) -> list[str]:
 
 
 def scope(report: Report) -> str:
-    """What was measured."""
+    """The sentence that says what was trained, on which data and how."""
     if report.series is None:
         points = counted(len(report.arms), "pair")
         return f"{points} of size and depth, from {report.path.name}."

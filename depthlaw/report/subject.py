@@ -16,14 +16,14 @@ from depthlaw.store.trials import Trials
 
 @dataclass(frozen=True)
 class Report:
-    """One curve of score over depth at each grid: a study, a variant, the original script's JSON or a table of runs."""
+    """One curve of score over depth at each grid, from a study, a variant, a `depth_law.json` or a table of runs."""
 
     name: str
     path: Path
     arms: list[Arm]
-    """By grid and then depth."""
+    """The arms, sorted by grid and then by depth."""
     images: int
-    """How many are held out, or 0 for a table."""
+    """The number of held-out images, or 0 for a table of runs."""
     findings: Findings
     series: Series | None = None
     """The stored runs, if there are any."""
@@ -53,12 +53,12 @@ class ReportSet:
 
     reports: list[Report]
     compared: bool = False
-    """Whether the others are held against the first. If not, the first is the user's latest."""
+    """Whether the other reports are compared with the first. If not, the first is the user's latest."""
     resnets: list[Path] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
 
     def short_names(self) -> list[str]:
-        """The variants of one experiment go by their values alone."""
+        """A name for each report. The variants of one experiment are named by their values alone."""
         one = len({each.path for each in self.reports}) == 1
         return [
             each.series.variant.label() if one and each.series and each.series.variant else each.name

@@ -21,7 +21,7 @@ STANDINGS = ("not ruled out", "untested")
 UNTESTED_CAUSE = "comparing two depths needs two seeds of each"
 
 CellMaker = Callable[[Arm], str | None]
-"""Gives an arm's cell, or None if it has none."""
+"""A function that gives an arm's cell in one column, or None if it has none."""
 
 
 class Section(NamedTuple):

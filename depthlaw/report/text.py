@@ -65,7 +65,7 @@ def _show_comparison(console: Console, report_set: ReportSet) -> None:
 
 
 def show_report_set(console: Console, report_set: ReportSet) -> None:
-    """Compared reports together. Otherwise the first in full, and a line for each."""
+    """Prints compared reports side by side. Otherwise it prints the first in full, and a line for each."""
     reports = report_set.reports
     others = [
         f"{folder.resolve().name}: {resnet_line(folder)}" for folder in report_set.resnets

@@ -11,7 +11,10 @@ BOOLEAN = "[true|false]"
 
 @dataclass(frozen=True)
 class Setting:
-    """Goes in a field's `Annotated`, beside its type and bounds. The field's default is the neutral value."""
+    """Declares a field to be a setting. It goes in the field's `Annotated`, beside its type and bounds.
+
+    The field's default is the neutral value, at which the setting changes nothing.
+    """
 
     metavar: str
     help: str
@@ -22,7 +25,7 @@ class Setting:
     engine: bool = False
     """Whether each engine has to implement it, and say so in its `implements`."""
     format: int = 1
-    """The first result format that has it. A later one's setting is stored only where it is not neutral."""
+    """The first result format that has this setting. After format 1, it is stored only where it is not neutral."""
 
 
 class Options(BaseModel):

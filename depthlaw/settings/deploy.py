@@ -8,6 +8,8 @@ from depthlaw.settings.values import Count, Seed
 
 
 class ExportConfig(Goal):
-    grid: Annotated[Count | None, Setting("N", "The run's grid.", "the recommendation's")] = None
-    depth: Annotated[Count | None, Setting("N", "The run's depth.", "the recommendation's")] = None
-    seed: Annotated[Seed | None, Setting("N", "The run's seed.", "the first")] = None
+    grid: Annotated[
+        Count | None, Setting("N", "The image size (grid) of the run to export.", "the recommended one")
+    ] = None
+    depth: Annotated[Count | None, Setting("N", "The depth of the run to export.", "the recommended one")] = None
+    seed: Annotated[Seed | None, Setting("N", "The seed of the run to export.", "the first")] = None

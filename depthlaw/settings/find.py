@@ -6,7 +6,18 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from depthlaw.settings.declare import Setting
-from depthlaw.settings.sweep import DataChoice, Dilation, Goal, Grids, Kernel, ModelChoice, Out, Placement, SplitName
+from depthlaw.settings.sweep import (
+    SPLIT_HELP,
+    DataChoice,
+    Dilation,
+    Goal,
+    Grids,
+    Kernel,
+    ModelChoice,
+    Out,
+    Placement,
+    SplitName,
+)
 
 SECONDS = {"s": 1, "m": 60, "h": 3600}
 
@@ -28,10 +39,10 @@ class FindConfig(Placement, Goal, DataChoice):
         BeforeValidator(_seconds),
         Setting("TIME", "How long to take at most, such as 90s or 2h.", "10m"),
     ] = 600
-    grids: Annotated[Grids | None, Setting("N...", "Image sides to try.", "three that suit the images")] = None
-    split: Annotated[
-        SplitName | None, Setting("stratified|pooled|official", "How the images are divided.", "stratified")
+    grids: Annotated[
+        Grids | None, Setting("N...", "The sizes to shrink the images to, as sides.", "three that suit the images")
     ] = None
+    split: Annotated[SplitName | None, Setting("stratified|pooled|official", SPLIT_HELP, "stratified")] = None
     model: ModelChoice = "stack"
     kernel: Kernel = 3
     dilation: Dilation = 1

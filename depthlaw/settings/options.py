@@ -70,7 +70,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def _check_plain(path: Path, text: bytes) -> None:
-    """Each level of aliases can double the work of loading, and a config has no need for many."""
+    """Refuses YAML with many aliases or deep nesting, since each level can double the work of loading it."""
     aliases = depth = 0
     for event in YAML(typ="safe", pure=True).parse(text):
         aliases += isinstance(event, AliasEvent)
@@ -83,7 +83,7 @@ def _check_plain(path: Path, text: bytes) -> None:
 
 
 def valid_part(model: type[SomeOptions], stored: Mapping[str, Any]) -> SomeOptions:
-    """What a file sets by itself. A value that is wrong, and that a flag must have replaced, counts as not given."""
+    """The settings that a file gives by itself. An invalid value, which a flag must have replaced, is left out."""
     kept: dict[str, Any] = {}
     for key, value in stored.items():
         with suppress(ValidationError):
@@ -95,7 +95,7 @@ def valid_part(model: type[SomeOptions], stored: Mapping[str, Any]) -> SomeOptio
 def validate(
     model: type[SomeOptions], stored: Mapping[str, Any], flags: Mapping[str, Any], source: Path | None
 ) -> SomeOptions:
-    """Flags override what `source` stored, which overrides the defaults. A flag that is None was not given."""
+    """Validates flags over the values stored in the file `source`, over the defaults. A None is not given."""
     given = {key: value for key, value in flags.items() if value is not None}
     try:
         return model.model_validate({**stored, **given})

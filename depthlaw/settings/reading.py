@@ -14,16 +14,20 @@ class Reading(Options):
 
     images: Annotated[
         Text | None,
-        Setting("GLOB", "Read only the files whose path within the data matches, or after a ! does not."),
+        Setting(
+            "GLOB", "Read only the files whose path within the data matches this pattern. A leading ! excludes them."
+        ),
     ] = None
     labels: Annotated[
         Text | None,
         Setting(
-            "FILE|folders|names", "Take photos' labels from this table, their folders or the start of their names."
+            "FILE|folders|names",
+            "Where image files get their labels: a table, their folders, or the start of their names.",
         ),
     ] = None
     label_column: Annotated[
-        Text | None, Setting("COLUMN", "The column or array that holds the labels, or first or last.")
+        Text | None,
+        Setting("COLUMN", "The name of the column or array that holds the labels, or first or last for its position."),
     ] = None
     group_column: Annotated[
         Text | None,
@@ -33,7 +37,7 @@ class Reading(Options):
     ] = None
 
     def reading(self) -> "Reading":
-        """These settings alone, from a config that has others too."""
+        """The `Reading` settings alone, taken from a config that has others too."""
         return Reading(**{key: getattr(self, key) for key in Reading.model_fields})
 
 

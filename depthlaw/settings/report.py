@@ -25,21 +25,28 @@ def _conditions(value: Any) -> tuple[str, ...]:
 
 
 class ReportConfig(Goal):
-    size: Annotated[str, Setting("COLUMN", "In a CSV of runs, the column that has the size.")] = "grid"
-    depth: Annotated[str, Setting("COLUMN", "The column that has the depth.")] = "depth"
-    score: Annotated[str, Setting("COLUMN", "The column that has the score.")] = "acc"
+    size: Annotated[str, Setting("COLUMN", "In a CSV of runs, the column that has the image size or other scale.")] = (
+        "grid"
+    )
+    depth: Annotated[str, Setting("COLUMN", "In a CSV of runs, the column that has the depth.")] = "depth"
+    score: Annotated[str, Setting("COLUMN", "In a CSV of runs, the column that has the score.")] = "acc"
     lowest: Annotated[
-        bool | None, Setting(BOOLEAN, "The lowest score is the best, as with a loss.", "what the score's name says")
+        bool | None, Setting(BOOLEAN, "The lowest score is the best, as with a loss.", "guessed from the column's name")
     ] = None
     where: Annotated[
         tuple[str, ...],
         BeforeValidator(_conditions),
-        Setting("COLUMN=VALUE...", "Use only the rows that have this value. Repeat the flag for more conditions."),
+        Setting(
+            "COLUMN=VALUE...", "Use only the CSV's rows that have this value. Repeat the flag for more conditions."
+        ),
     ] = ()
     ignore: Annotated[
         tuple[str, ...],
         BeforeValidator(_texts),
-        Setting("COLUMN...", "Count rows that differ in this column as seeds. Repeat the flag for more columns."),
+        Setting(
+            "COLUMN...",
+            "Treat rows that differ in this column as repeats of one run. Repeat the flag for more columns.",
+        ),
     ] = ()
 
     @classmethod

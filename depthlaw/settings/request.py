@@ -16,19 +16,21 @@ from depthlaw.settings.values import is_list
 
 MAX_VARIANTS = 64
 UNTUNABLE = ("data", "split", "n_train", "n_test", "model")
-"""Runs that differ in these are judged on other images, or count depth in other ways."""
+"""Tuning cannot compare runs that differ in these: they are scored on other images, or count depth otherwise."""
 
 
 @dataclass(frozen=True)
 class Request:
+    """All that one sweep is asked to do, after its flags and its YAML file are merged."""
+
     name: str
-    """Of the config."""
+    """The config's name, which the default folder is named after."""
     configs: list[SweepConfig]
-    """One for each combination of the listed values."""
+    """A config for each combination of the listed values."""
     axes: dict[str, list[Any]]
     """The settings that have several values, in the order given."""
     stored: SweepConfig
-    """What the config sets without the flags. Of a list, it has the first value."""
+    """What the YAML file sets without the flags. Where the file has a list, this has its first value."""
     stored_axes: list[str]
     """The settings for which the config has a list."""
     beside_tuned_from: frozenset[str] = frozenset()
@@ -40,7 +42,7 @@ class Request:
 
 
 def load_request(config: str | Path | None = None, **flags: Any) -> Request:
-    """Flags over the YAML file (a path or a shipped config's name) over the defaults."""
+    """Merges flags over the YAML file (a path or a shipped config's name) over the defaults."""
     path = find_config(config) if config is not None else None
     in_file = read_yaml(path) if path else {}
     flags = {key: value for key, value in flags.items() if value is not None}

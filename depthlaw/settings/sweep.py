@@ -23,16 +23,21 @@ Grid = Annotated[int, Field(ge=2, le=MAX_GRID)]
 Grids = Annotated[tuple[Grid, ...], WHOLE_SET]
 Cost = Annotated[int, Field(ge=1), WHOLE]
 
+SPLIT_HELP = (
+    "How the images are divided between training and scoring. Pooled shuffles them all. Official sets the data's own "
+    "test part aside. Stratified does too, and keeps each class's share and each group of near-copies intact."
+)
+
 Data = Annotated[
     Text,
     Field(min_length=1),
     Setting(
         "NAME|PATH",
-        "A file, folder or zip of your own, or fashion-mnist, sample, mnist, cifar10 or cifar100.",
+        "The labelled images: a file, folder or zip of your own, or fashion-mnist, sample, mnist, cifar10 or cifar100.",
         axis=True,
     ),
 ]
-Out = Annotated[Path | None, Setting("DIR", "The folder for the results.", "named after what flags changed")]
+Out = Annotated[Path | None, Setting("DIR", "The folder for the results.", "one in results/, named after the flags")]
 
 
 def _model(name: str) -> str:
@@ -50,16 +55,27 @@ def _odd(size: int) -> int:
 ModelChoice = Annotated[
     Text,
     AfterValidator(_model),
-    Setting("NAME", "stack, resnet, plain, or your own FILE.py:FUNCTION.", axis=True, engine=True, format=2),
+    Setting(
+        "NAME",
+        "The network: stack (convolutions of one width), resnet, plain (resnet without shortcuts), or your own "
+        "FILE.py:FUNCTION.",
+        axis=True,
+        engine=True,
+        format=2,
+    ),
 ]
 Kernel = Annotated[
     Count,
     Field(le=15),
     AfterValidator(_odd),
-    Setting("N", "The side of the stack's kernels.", axis=True, engine=True, format=2),
+    Setting("N", "The side of the stack's convolution kernels, an odd number.", axis=True, engine=True, format=2),
 ]
 Dilation = Annotated[
-    Count, Field(le=32), Setting("N", "The spacing of a kernel's taps.", axis=True, engine=True, format=2)
+    Count,
+    Field(le=32),
+    Setting(
+        "N", "The dilation of the stack's convolutions. With 1, a kernel has no gaps.", axis=True, engine=True, format=2
+    ),
 ]
 STACK_ONLY = ("outside", "head", "residual", "branch_gain", "kernel", "dilation")
 TORCH_ONLY = ("model", "kernel", "dilation")
@@ -77,52 +93,79 @@ class RunKey(NamedTuple):
 
 
 class Recipe(Options):
-    """How every model of a study is built and trained. The defaults are the original script's."""
+    """How every model of a study is built and trained. The defaults are those of the `original` study."""
 
     split: Annotated[
         SplitName,
         Setting(
             "stratified|pooled|official",
-            "How the images are divided. Stratified keeps the test part, near-copies and groups apart.",
+            SPLIT_HELP,
             "stratified for your own data, pooled for the built-in sets",
             axis=True,
         ),
     ] = "pooled"
     epochs: Annotated[Count, Field(le=100_000), Setting("N", "Passes over the training images.", axis=True)] = 40
     batch: Annotated[
-        Count, Setting("N", "Images in a step. The last batch may be smaller.", axis=True, engine=True)
+        Count, Setting("N", "The batch size. An epoch's last batch may be smaller.", axis=True, engine=True)
     ] = 128
     lr: Annotated[Rate, Setting("RATE", "Adam's learning rate.", axis=True)] = 1e-3
     schedule: Annotated[
         Literal["constant", "linear"],
-        Setting("constant|linear", "With linear, step t of T (from 0) has its rate times 1 - t/T.", axis=True),
+        Setting(
+            "constant|linear",
+            "With linear, the learning rate decays: step t of T (from 0) has 1 - t/T of it.",
+            axis=True,
+        ),
     ] = "constant"
     hidden_target: Annotated[
-        Count | None, Setting("N", "Each grid gets this over grid^2 channels.", str(HIDDEN_TARGET), axis=True)
+        Count | None,
+        Setting(
+            "N",
+            "The size of a hidden layer. A grid of side n gets this divided by n^2 channels.",
+            str(HIDDEN_TARGET),
+            axis=True,
+        ),
     ] = None
     channels: Annotated[
-        Count | None, Setting("N", "Sets the width instead: the same channels everywhere.", axis=True)
+        Count | None, Setting("N", "The channels of every layer at every grid, in place of hidden_target.", axis=True)
     ] = None
     outside: Annotated[
         Literal["learned", "zero"],
-        Setting("learned|zero", "Whether the weight outside the 3x3 window is trained.", axis=True, engine=True),
+        Setting(
+            "learned|zero",
+            "A layer has one weight for all pixels outside its 3x3 window. With zero it is not trained, which gives an "
+            "ordinary convolution.",
+            axis=True,
+            engine=True,
+        ),
     ] = "learned"
     head: Annotated[
         Literal["dense", "pooled"],
-        Setting("dense|pooled", "The head reads every position, or each channel's mean.", axis=True, engine=True),
+        Setting(
+            "dense|pooled",
+            "What the final linear layer, the head, reads: every position, or each channel's mean.",
+            axis=True,
+            engine=True,
+        ),
     ] = "dense"
     residual: Annotated[
-        bool, Setting(BOOLEAN, "Shortcuts around each layer from the second on.", axis=True, engine=True)
+        bool, Setting(BOOLEAN, "Add a residual shortcut around each layer from the second on.", axis=True, engine=True)
     ] = False
     warmup: Annotated[
         Share,
-        Setting("SHARE", "Step t of T (from 1) has its rate times min(1, t / (warmup * T)).", axis=True, format=2),
+        Setting(
+            "SHARE",
+            "The share of the steps over which the learning rate rises. Step t of T (from 1) has "
+            "min(1, t / (warmup * T)) of it.",
+            axis=True,
+            format=2,
+        ),
     ] = 0.0
     head_lr: Annotated[
         Literal["same", "scaled"],
         Setting(
             "same|scaled",
-            "With scaled, the head's weights learn at min(1, 392 / features) of the rate.",
+            "With scaled, the head's weights get min(1, 392 / its inputs) of the learning rate.",
             axis=True,
             engine=True,
             format=2,
@@ -132,7 +175,7 @@ class Recipe(Options):
         Literal["one", "scaled"],
         Setting(
             "one|scaled",
-            "With scaled and shortcuts, gains start at 1 / sqrt(depth) from layer 2 on.",
+            "With scaled, which needs residual, the norms' gains start at 1 / sqrt(depth) from layer 2 on.",
             axis=True,
             format=2,
         ),
@@ -141,25 +184,43 @@ class Recipe(Options):
         float,
         Field(ge=0, le=1000),
         REAL,
-        Setting("X", "Decoupled decay of the kernels and the head's weights.", axis=True, engine=True, format=2),
+        Setting(
+            "X", "Weight decay as in AdamW, on the kernels and the head's weights.", axis=True, engine=True, format=2
+        ),
     ] = 0.0
     detail: Annotated[
         Annotated[Count, Field(ge=2, le=MAX_GRID)] | None,
-        Setting("N", "Average the images to this side, and then enlarge them to the grid.", axis=True, format=2),
+        Setting(
+            "N",
+            "Shrink the images to this side and enlarge them again, so that larger grids hold no more detail.",
+            axis=True,
+            format=2,
+        ),
     ] = None
     values_target: Annotated[
         Cost | None,
-        Setting("N", "Sets the width instead: the most channels within this many stored values.", axis=True, format=2),
+        Setting(
+            "N",
+            "Give each model the most channels that fit in this many stored values (parameters).",
+            axis=True,
+            format=2,
+        ),
     ] = None
     macs_target: Annotated[
         Cost | None,
-        Setting("N", "Sets the width instead: the most channels within this many multiplies.", axis=True, format=2),
+        Setting(
+            "N",
+            "Give each model the most channels that fit in this many multiplies (multiply-accumulates for one image).",
+            axis=True,
+            format=2,
+        ),
     ] = None
     model: ModelChoice = "stack"
     kernel: Kernel = 3
     dilation: Dilation = 1
     held_out_from: Annotated[
-        Count | None, Setting("N", "Where the held-out images start in the shuffle.", "n_train", format=2)
+        Count | None,
+        Setting("N", "The position in the shuffled data at which the held-out images start.", "n_train", format=2),
     ] = None
 
     @model_validator(mode="after")
@@ -180,7 +241,7 @@ class Recipe(Options):
         return ":" in self.model
 
     def inexact_engine(self, engine: str) -> str | None:
-        """The engine that trains this recipe when `engine` is asked for, if that is one that promises no bits."""
+        """The engine that would train this recipe when `engine` is asked for, if it is not a bit-exact one."""
         if engine == "auto" and not self.changed().keys().isdisjoint(TORCH_ONLY):
             return "torch"
         return engine if engine in ("dense", "torch") else None
@@ -199,9 +260,9 @@ class Settings(Recipe):
     n_train: Count
     n_test: Count
     arithmetic: str
-    """The arithmetic version, or the name of an engine that promises no bits."""
+    """The version of the bit-exact arithmetic, or the name of an engine that is not bit-exact."""
     model_sha256: str | None = None
-    """Of the source of a user's model, whose `model` has only the file's name."""
+    """SHA-256 of the source file of a user's model. For such a model, `model` has only the file's name."""
 
     def differences(self, other: "Settings") -> dict[str, tuple[Any, Any]]:
         return {key: (mine, getattr(other, key)) for key, mine in self if mine != getattr(other, key)}
@@ -225,14 +286,20 @@ LATER = {key: setting for key, setting in Recipe.declared().items() if setting.f
 class RunRange(Options):
     """Every combination of some grids, depths and seeds."""
 
-    grids: Annotated[Grids, Setting("N...", "Image sides, from 2 to 64 and at most the images' own.")] = (7, 14, 28)
+    grids: Annotated[
+        Grids, Setting("N...", "The sizes to shrink the images to, as sides from 2 to 64 and at most the images' own.")
+    ] = (7, 14, 28)
     depths: Annotated[
         tuple[Annotated[int, Field(ge=1, le=MAX_DEPTH)], ...],
         WHOLE_SET,
-        Setting("N...", "Layers, up to 64. Lists and ranges mix, as in 1-3 5 8.", "1-5"),
+        Setting("N...", "The numbers of layers to try, up to 64. Lists and ranges mix, as in 1-3 5 8.", "1-5"),
     ] = (1, 2, 3, 4, 5)
     seeds: Annotated[
-        tuple[Seed, ...], WHOLE_SET, Setting("N...", "A seed sets the initial weights and the order of the images.")
+        tuple[Seed, ...],
+        WHOLE_SET,
+        Setting(
+            "N...", "The seeds to train each model with. A seed sets the initial weights and the order of the images."
+        ),
     ] = (0, 1)
 
     @model_validator(mode="after")
@@ -252,18 +319,24 @@ class Placement(Options):
     engine: Annotated[
         EngineName,
         Setting(
-            "auto|cuda|cpu|dense|torch", "With auto, cuda if a GPU works and otherwise cpu, or torch where needed."
+            "auto|cuda|cpu|dense|torch",
+            "What trains the models. Auto takes cuda if a GPU works and otherwise cpu, or torch for what those lack.",
         ),
     ] = "auto"
-    jobs: Annotated[Jobs | None, Setting("N", "Runs trained at once on a CPU, each on one core.", "all cores")] = None
-    scheduler: Annotated[str | None, Setting("ADDRESS", "A Dask cluster to train on.")] = None
+    jobs: Annotated[
+        Jobs | None, Setting("N", "How many models train at once on a CPU, each on one core.", "all cores")
+    ] = None
+    scheduler: Annotated[
+        str | None, Setting("ADDRESS", "The address of a Dask scheduler, to train on its cluster.")
+    ] = None
 
 
 class ExactPlacement(Placement):
     """Where `verify` and `reproduce` train."""
 
     engine: Annotated[
-        Literal["auto", "cuda", "cpu"], Setting("auto|cuda|cpu", "With auto, cuda if a GPU works and otherwise cpu.")
+        Literal["auto", "cuda", "cpu"],
+        Setting("auto|cuda|cpu", "What trains the models. Auto takes cuda if a GPU works and otherwise cpu."),
     ] = "auto"
 
 
@@ -276,8 +349,10 @@ class DataChoice(Reading, _Source):
 
 
 class _Sizes(Options):
-    n_train: Annotated[Count | None, Setting("N", "Training images.", "20000", axis=True)] = None
-    n_test: Annotated[Count | None, Setting("N", "Held-out images.", "10000", axis=True)] = None
+    n_train: Annotated[Count | None, Setting("N", "The number of training images.", "20000", axis=True)] = None
+    n_test: Annotated[
+        Count | None, Setting("N", "The number of held-out images, on which models are scored.", "10000", axis=True)
+    ] = None
 
 
 class Training(Recipe, _Sizes):
@@ -289,13 +364,19 @@ class SweepConfig(Placement, Training, DataChoice, RunRange):
 
     tune: Annotated[
         Annotated[str, AfterValidator(lambda key: key.replace("-", "_"))] | None,
-        Setting("SETTING", "Each grid and depth picks its own value from this setting's list."),
+        Setting(
+            "SETTING",
+            "A setting with several values, such as lr. Each grid and depth tries them all and keeps its best.",
+        ),
     ] = None
     tuned_from: Annotated[
-        Path | None, Setting("DIR", "Each grid and depth takes the value that it picked in this tuned experiment.")
+        Path | None,
+        Setting(
+            "DIR", "The folder of an earlier tuned sweep. Each grid and depth reuses the value that it chose there."
+        ),
     ] = None
     out: Out = None
-    publish: Annotated[bool, Setting(BOOLEAN, "Allows adding runs to results in results/published.")] = False
+    publish: Annotated[bool, Setting(BOOLEAN, "Allow this sweep to add runs to a study in results/published.")] = False
 
     def training(self) -> Training:
         return Training(**self.model_dump(include=set(Training.model_fields)))
@@ -307,8 +388,13 @@ class SweepConfig(Placement, Training, DataChoice, RunRange):
 class Budget(Options):
     """What a model may cost."""
 
-    max_values: Annotated[Cost | None, Setting("N", "Recommend a model of at most this many stored values.")] = None
-    max_macs: Annotated[Cost | None, Setting("N", "Recommend a model of at most this many multiplies an image.")] = None
+    max_values: Annotated[
+        Cost | None, Setting("N", "Recommend a model of at most this many stored values (parameters).")
+    ] = None
+    max_macs: Annotated[
+        Cost | None,
+        Setting("N", "Recommend a model of at most this many multiplies (multiply-accumulates for one image)."),
+    ] = None
 
     def limited(self) -> bool:
         return self.max_values is not None or self.max_macs is not None
@@ -322,5 +408,8 @@ class Goal(Budget):
     """What counts as good enough, and what that may cost."""
 
     margin: Annotated[
-        float, Field(ge=0), REAL, Setting("X", "A depth whose score is within this of the best is good enough.")
+        float,
+        Field(ge=0),
+        REAL,
+        Setting("X", "A depth whose score is within this of the best is good enough. For accuracy, 0.01 is one point."),
     ] = 0.005

@@ -41,7 +41,7 @@ def cores() -> int:
 
 
 def free_bytes() -> int:
-    """The least of the free memory, and of what a container's, a job's or `ulimit`'s cap leaves."""
+    """The memory that this process may still take, within any cap of a container, a job or `ulimit`."""
     found, used = [psutil.virtual_memory().available], psutil.Process().memory_info()
     for kind, taken in ((resource.RLIMIT_AS, used.vms), (resource.RLIMIT_DATA, getattr(used, "data", 0))):
         if (cap := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:

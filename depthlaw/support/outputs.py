@@ -17,6 +17,8 @@ FIGURE_MARK = "depthlaw figure"
 
 
 class Kind(NamedTuple):
+    """A kind of file that depthlaw writes, and how to recognise one."""
+
     name: str
     mark: bytes
     """A pattern that only this kind of file from depthlaw has."""

@@ -43,7 +43,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def spans(numbers: Iterable[int], separator: str = ", ") -> str:
-    """1, 2, 3, 5 as "1-3, 5"."""
+    """The numbers in order with runs written as ranges, so that 1, 2, 3, 5 gives "1-3, 5"."""
     words = []
     for _, pairs in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0]):
         run = [str(number) for _, number in pairs]
@@ -57,7 +57,7 @@ def some_of(names: Sequence[str], most: int = 6) -> str:
 
 
 def say(console: "Console", text: str, style: str | None = None, indent: int = 0) -> None:
-    """A paragraph, folded between words only. Lines after the first are indented."""
+    """Prints a paragraph, wrapped between words only. Lines after the first are indented."""
     width = min(console.width, 100)
     console.print("\n".join(_folded(printable(text), width, indent)), style=style)
 
@@ -83,7 +83,7 @@ def _fitted(rows: list[list[str]], room: int) -> list[list[str]]:
 
 
 def show_table(console: "Console", table: Table) -> None:
-    """Right-aligned columns, as wide as their cells need. Rich's own tables would cut cells to fit the terminal."""
+    """Prints right-aligned columns as wide as their cells need. Rich's tables would cut cells to fit."""
     rows = _fitted([[printable(cell) for cell in row] for row in (table.headers, *table.rows)], console.width)
     widths = _widths(rows)
     header, *body = ("  ".join(map(str.rjust, row, widths)).rstrip() for row in rows)
@@ -93,7 +93,7 @@ def show_table(console: "Console", table: Table) -> None:
 
 
 def as_csv_text(rows: Iterable[Iterable[object]]) -> str:
-    """A spreadsheet would run text that starts like a formula, so such text gets a leading apostrophe."""
+    """The rows as CSV. Text that starts like a formula gets an apostrophe, so that no spreadsheet runs it."""
 
     def inert(cell: object) -> object:
         if not isinstance(cell, str):

@@ -21,7 +21,7 @@ from depthlaw.settings.reading import AS_FOUND
 NAME = "fashion-mnist"
 CLASSES = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
 SHA256 = "323a48fca4fcc4d645b4ff3773dde515e0dd3b3502f15b549a3ade0be6637443"
-"""Of the decoded content, since Debian recompressed the files and MNIST's have the same names."""
+"""The hash of the decoded images and labels. Debian recompressed the files, and MNIST's have the same names."""
 URL = "https://storage.googleapis.com/tensorflow/tf-keras-datasets/"
 FILES = [f"{part}-{kind}-ubyte.gz" for part in ("train", "t10k") for kind in ("labels-idx1", "images-idx3")]
 DEBIAN = Path("/usr/share/datasets/fashion-mnist")
@@ -31,7 +31,7 @@ RETRIES = 3
 
 
 def as_fashion(dataset: Dataset) -> Dataset | None:
-    """With its names and parts, if these are Fashion-MNIST's images in their usual order."""
+    """The dataset with Fashion-MNIST's class names and test part, or None unless it is that set in its usual order."""
     if dataset.sha256 != SHA256:
         return None
     test = np.arange(len(dataset)) >= len(dataset) * 6 // 7
@@ -48,7 +48,7 @@ def _read(folder: Path) -> Dataset:
 
 
 def load_fashion() -> Dataset:
-    """From depthlaw's cache, Keras's or Debian's package, and otherwise downloaded into the first."""
+    """Reads Fashion-MNIST from depthlaw's cache, Keras's cache or Debian's package, or else downloads it."""
     keras = Path(os.environ.get("KERAS_HOME") or Path.home() / ".keras")
     own, passed_over = cache_folder() / NAME, []
     for folder in filter(Path.is_dir, (own, keras / "datasets" / NAME, DEBIAN)):
@@ -67,7 +67,7 @@ def load_fashion() -> Dataset:
 
 
 def _download(folder: Path) -> Dataset:
-    """Files reach `folder` only once their content has been checked."""
+    """Downloads Fashion-MNIST. The files reach `folder` only once their content has been checked."""
     import pooch
 
     pooch.get_logger().setLevel(logging.WARNING)

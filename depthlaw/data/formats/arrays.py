@@ -33,7 +33,7 @@ class UnreadArray:
 
     container: File
     file: File
-    """The container itself, or a member of an `.npz`."""
+    """The file that holds this array alone: the container itself, or a member of an `.npz`."""
     names: tuple[str, ...]
     """The folders that lead to it, and then its own name, without endings."""
 
@@ -99,7 +99,10 @@ def _stored_in(file: File, stack: ExitStack) -> Iterator[UnreadArray]:
 def read_arrays(
     source: object, files: Sequence[File], reading: Reading, ledger: Ledger, only: File | None = None
 ) -> dict[Piece, frozenset[str]]:
-    """Each pair as a piece, with the name of its set. With `only`, the other files serve only to give it labels."""
+    """A piece for each pair of images and labels, with the name of its set.
+
+    If `only` is given, the images come from that file, and the others serve only to give it labels.
+    """
     wanted = None if reading.label_column in ("first", "last") else reading.label_column
     with ExitStack() as stack:
         arrays = [stored for file in files for stored in _stored_in(file, stack)]

@@ -20,7 +20,7 @@ CAMERA_WORDS = {"im", "pic", "photo", "frame", "scan", "dsc", "dscn", "dscf", "p
 
 
 def by_folders(photos: Sequence[File], level: str, asked_for: bool) -> list[Labelling]:
-    """None, one, or two where the outer and the inner folders could both be the classes.
+    """The labellings that the folders give: none, one, or two if the outer and the inner ones could be the classes.
 
     A `level` of "first" or "last" takes the outer or the inner ones.
     """
@@ -36,7 +36,7 @@ def by_folders(photos: Sequence[File], level: str, asked_for: bool) -> list[Labe
 
 
 def _trails(counts: Counter[Route], literal: bool) -> Trails:
-    """With `literal`, a folder such as `set1` or `image` can be a class too."""
+    """The names that could be a class on the way to each folder. With `literal`, even `set1` or `image` could."""
     siblings = defaultdict(set)
     for route in counts:
         for at, name in enumerate(route):
@@ -44,7 +44,7 @@ def _trails(counts: Counter[Route], literal: bool) -> Trails:
     roles_beside = {parent: set(map(role_in, names)) for parent, names in siblings.items()}
 
     def as_class(route: Route, at: int) -> str:
-        """Empty for a folder that is a part of the data, such as `train` or `batch2`."""
+        """The class that a folder names, or "" if it is a part of the data, such as `train` or `batch2`."""
         name, is_last = route[at], at == len(route) - 1
         if is_last and len(roles := roles_beside[route[:at]]) > 1 and None not in roles:
             rest = "_".join(word for word in words(name) if word not in ROLES.keys() | FILLERS)  # as in `cats_test`
@@ -70,7 +70,7 @@ def _trails(counts: Counter[Route], literal: bool) -> Trails:
 
 
 def _readings(trails: Trails, level: str) -> list[dict[Route, str]]:
-    """Steps inwards for as long as the outermost folders are wrappers or parts."""
+    """Each way to give the folders their classes, skipping outer folders that are only wrappers or parts."""
     while True:
         outer = {route: trail[0] for route, trail in trails.items()}
         inside: dict[str, set[str]] = defaultdict(set)
@@ -95,7 +95,7 @@ def _readings(trails: Trails, level: str) -> list[dict[Route, str]]:
 
 
 def _spelled_alike(classes: dict[Route, str]) -> dict[Route, str]:
-    """A class takes the spelling of the training part, unless that part itself tells two spellings apart."""
+    """The classes in the spelling of the training part, unless that part itself tells two spellings apart."""
     homes: dict[str, Route] = {}
     spellings = defaultdict(set)
     for route, name in sorted(classes.items(), key=lambda item: (role_of(*item[0][:-1]), item[0])):
@@ -107,7 +107,7 @@ def _spelled_alike(classes: dict[Route, str]) -> dict[Route, str]:
 
 
 def by_names(photos: Sequence[File], asked_for: bool) -> list[Labelling]:
-    """The class of `cat.12.jpg`, `cat_12.jpg` and `cat (12).jpg` is "cat".
+    """The labelling that the start of the file names gives, if any: `cat.12.jpg` and `cat (12).jpg` are "cat".
 
     Unless this is `asked_for`, a start that a camera gives, or that is only a number, is no class.
     """

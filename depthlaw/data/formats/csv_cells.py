@@ -18,7 +18,7 @@ SUFFIXES = (".csv", ".tsv", ".txt")
 HEAD_BYTES = 1 << 20
 HEAD_LINES = 50
 SEPARATORS = ";\t|,"
-"""In a tie the comma loses, since a decimal comma needs another separator."""
+"""The separators to try. In a tie the comma loses, since a decimal comma needs another separator."""
 
 
 class Cells(NamedTuple):

@@ -23,7 +23,7 @@ LEAST_SHARE = 0.5
 
 
 def original_stem(photo: File) -> str:
-    """Without what Roboflow adds to the name of each version that it makes of a photo."""
+    """A photo's name without its suffix, and without what Roboflow adds to each version that it makes."""
     return ROBOFLOW.sub("", os.path.splitext(photo.name)[0])
 
 
@@ -33,7 +33,7 @@ def shared_start(*sequences: Sequence[str]) -> int:
 
 
 def matching(files: Sequence[File], glob: str) -> list[File]:
-    """`*` matches across folders, `|` separates patterns, and a leading `!` gives the files that match none."""
+    """The files that match a pattern. `*` crosses folders, `|` separates patterns, and a leading `!` negates."""
     patterns = (each.removeprefix("./").rstrip("/") for each in glob.removeprefix("!").split("|"))
     test = re.compile("|".join(fnmatch.translate(f"*/{each}{end}") for each in patterns for end in ("", "/*")))
     return [file for file in files if bool(test.match("/" + "/".join(file.route))) != glob.startswith("!")]

@@ -27,7 +27,7 @@ class Rows:
 
     file: File
     names: list[str]
-    """As `column_key` gives them. There are none if the table has no header."""
+    """The columns' names, as `column_key` gives them. There are none if the table has no header."""
     columns: Sequence[np.ndarray]
     lines: np.ndarray
     unit: str = "line"
@@ -49,7 +49,7 @@ def read_csv(file: File, reading: Reading, ledger: Ledger) -> Piece:
 
 
 def _is_header(cells: np.ndarray) -> bool:
-    """Names, or the 0, 1, 2, ... that pandas gives unnamed columns."""
+    """Whether a row is a header: names, or the 0, 1, 2, ... that pandas gives unnamed columns."""
     numbers = [cell.strip() for cell in cells if is_number(cell)]
     counting = any(numbers == [str(n) for n in range(start, start + len(numbers))] for start in (0, 1))
     return not any(map(_pixels_in_cell, cells)) and (counting or 2 * len(numbers) < len(cells))
@@ -62,7 +62,7 @@ def _pixels_in_cell(cell: object) -> list[str]:
 
 
 def images_in_rows(rows: Rows, reading: Reading, ledger: Ledger, found: tuple[int, np.ndarray] | None = None) -> Piece:
-    """`found` is the column that holds whole images, and those images, if the reader knows it."""
+    """Reads a table's pixels, labels and parts. `found` is the column of whole images and its images, if known."""
     names, columns, wanted = rows.names, rows.columns, column_key(reading.label_column or "")
     split, roles = find_roles(names, columns)
     groups = in_groups(group_keys(rows.file, names, columns, reading, ledger))

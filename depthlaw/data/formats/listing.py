@@ -24,7 +24,7 @@ DAMAGE = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZip
 @dataclass(frozen=True, eq=False)
 class File:
     path: str
-    """Where it is, for messages."""
+    """Where the file is, for messages."""
     route: tuple[str, ...]
     """The folders that lead to it from the path that the user gave, and then its name."""
     size: int
@@ -44,7 +44,7 @@ class File:
 
     @property
     def suffix(self) -> str:
-        """In lower case, and without a last `.gz`."""
+        """The file's suffix in lower case, ignoring a last `.gz`."""
         return os.path.splitext(self.name.lower().removesuffix(".gz"))[1]
 
     def is_named(self, name: str) -> bool:
@@ -65,7 +65,7 @@ class File:
 
 
 def _is_junk(name: str) -> bool:
-    """What an operating system or a tool leaves behind, such as `.DS_Store` and `._photo.jpg`."""
+    """Whether an operating system or a tool left this behind, as with `.DS_Store` and `._photo.jpg`."""
     return name.startswith(".") or name in JUNK
 
 
@@ -86,7 +86,7 @@ def list_folder(folder: Path) -> list[File]:
 
 
 def _name_of(member: zipfile.ZipInfo) -> str:
-    """macOS and Linux write UTF-8 names without the flag that says so, and `zipfile` then reads them as CP437."""
+    """A zip member's name. macOS and Linux write UTF-8 without its flag, which `zipfile` then reads as CP437."""
     with suppress(UnicodeError):
         if not member.flag_bits & UTF8_FLAG:
             return member.filename.encode("cp437").decode()

@@ -12,7 +12,7 @@ HEAD = 256
 SMALLEST_FIGURE = 3000
 """Smaller PNG files are not opened, since a dataset may have very many."""
 HEADERS = re.compile(r"\W*(name\W+class\W+probability|study\W+grid\W+depth\W+seed\W+status)\b")
-"""Of the tables of predictions and of runs, however a spreadsheet has saved them since."""
+"""Matches the header of depthlaw's tables of predictions and of runs, however a spreadsheet has saved them since."""
 
 
 def written_by_depthlaw(file: File) -> bool:

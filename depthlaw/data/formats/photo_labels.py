@@ -139,7 +139,7 @@ def _labels_refusal(source: object, readings: Sequence[Labelling], tables: Seque
 def _for_a_model(
     source: object, photos: Sequence[File], tables: Sequence[PhotoTable], reading: Reading, ledger: Ledger
 ) -> Labelling:
-    """A trained model needs no labels, and the names of its classes settle which ones are meant."""
+    """The labelling to score a trained model by, which may be empty. Its class names settle which one is meant."""
     known = set(map(spelling, ledger.model_classes))
 
     def known_share(labelling: Labelling) -> float:
@@ -183,7 +183,7 @@ def _roles(labels: dict[File, str], tables: Sequence[PhotoTable], ledger: Ledger
 
 
 def _check_one_set(source: object, chosen: Labelling, twins: list[list[File]], tables: Sequence[PhotoTable]) -> None:
-    """Photos that each have their own row in the table of labels are all meant, whatever their names."""
+    """Refuses photos that are several sets, such as images and masks, unless each has its own row of labels."""
     meant = {row[0] for table in tables if table.file in chosen.tables for row in table.photos if len(row) == 1}
     globs, pair = ([], []) if meant >= chosen.labels.keys() else find_sets(list(chosen.labels), twins)
     if globs:

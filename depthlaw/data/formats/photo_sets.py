@@ -27,7 +27,7 @@ Found = TypeVar("Found")
 def decode_photos(
     source: object, files: Sequence[File], ledger: Ledger, size: tuple[int, int] | None = None, side: int | None = None
 ) -> np.ndarray:
-    """[image, row, column, channel]. Every unreadable file is named in one error.
+    """Decodes the files into [image, row, column, channel]. Every unreadable file is named in one error.
 
     The images get exactly `size`, or else one that suits them, for which `side` may raise the limit.
     """
@@ -82,7 +82,7 @@ def _read_each(
 
 
 def _common_size(sizes: list[tuple[int, int]], most: int) -> tuple[int, int]:
-    """Small images of one size are kept. Others become squares of their typical shorter side, up to `most`."""
+    """The size to decode to. Small images of one size keep it, and others get their median shorter side, to `most`."""
     if len(set(sizes)) == 1 and max(sizes[0]) <= LARGEST_KEPT:
         return sizes[0]
     side = min(most, sorted(map(min, sizes))[len(sizes) // 2])

@@ -34,9 +34,11 @@ Cell = TypeVar("Cell")
 
 @dataclass(frozen=True, eq=False)
 class PhotoTable:
+    """A table in which each row names an image file."""
+
     file: File
     names: list[str]
-    """Of the columns. There are none if it has no header."""
+    """The columns' names. There are none if the table has no header."""
     rows: np.ndarray
     lines: np.ndarray
     photos: list[list[File]]
@@ -70,7 +72,10 @@ class _PhotoFinder:
                 self.by_name[name].append(photo)
 
     def named(self, cell: str, table: File) -> list[File]:
-        """Among files of one name, the cell's folders decide, then the nearest table's, and then the table's part."""
+        """The photos that a cell names.
+
+        Among files of one name, the cell's folders decide, then the nearest table's, and then the table's part.
+        """
         *folders, name = _folded(cell).replace("\\", "/").split("/")
         found = next(filter(None, map(self.by_name.get, (name, class_name(name), UPLOAD_PREFIX.sub("", name)))), [])
         if len(found) < 2:

@@ -24,13 +24,13 @@ class UnreadablePhotoError(DepthlawError):
 
 
 class Header(NamedTuple):
+    """An image's size when upright, and the channels and type in which `read_values` gives it."""
+
     height: int
-    """When upright, as the width is."""
     width: int
     has_more_frames: bool
     channels: int
     dtype: np.dtype
-    """Of the values that `read_values` gives, as `channels` is."""
 
 
 def is_photo(file: File) -> bool:
@@ -52,7 +52,7 @@ def _opened(file: File) -> Iterator[Image.Image]:
 
 
 def read_header(file: File) -> Header:
-    """Does not decode a JPEG's pixels."""
+    """Reads an image's size and type, without decoding a JPEG's pixels."""
     with _opened(file) as image:
         sideways = image.format != "TIFF" and image.getexif().get(0x0112, 1) in (5, 6, 7, 8)
         height, width = image.size if sideways else (image.height, image.width)
@@ -100,7 +100,7 @@ def read_photo(file: File) -> np.ndarray:
 
 
 def as_image(pixels: np.ndarray) -> Image.Image:
-    """With eight bits."""
+    """The pixels as an 8-bit Pillow image."""
     pixels = pixels if pixels.dtype == np.uint8 else np.round(pixels / 257).astype(np.uint8)
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 

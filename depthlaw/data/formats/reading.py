@@ -62,7 +62,7 @@ def _foreign(files: Sequence[File]) -> str:
 
 
 def read_path(path: Path, reading: Reading, ledger: Ledger, stack: ExitStack) -> list[Piece]:
-    """Photos in the pieces can be opened until `stack` closes."""
+    """Reads the images at a path. Photos in the pieces are not decoded yet, and can be opened until `stack` closes."""
     if path.is_dir():
         return _read_files(path, list_folder(path), reading, ledger, stack)
     file = File.at(path)
@@ -84,7 +84,7 @@ def read_path(path: Path, reading: Reading, ledger: Ledger, stack: ExitStack) ->
 
 
 def _read_files(source: Path, files: list[File], reading: Reading, ledger: Ledger, stack: ExitStack) -> list[Piece]:
-    """The data is the IDX files if there are any, and otherwise the kind of file that has the most bytes."""
+    """Reads the IDX files if there are any, and otherwise the kind of file that has the most bytes."""
     for _ in range(2):  # a download is often a zip of zips
         if not any(_kind(file) in ("images", "IDX", "NumPy", "Parquet") for file in files):
             names = {file.route for file in files}
@@ -128,7 +128,7 @@ def _read_files(source: Path, files: list[File], reading: Reading, ledger: Ledge
 
 
 def _chosen(source: Path, files: list[File], reading: Reading, ledger: Ledger) -> list[File]:
-    """Without what depthlaw wrote or `--images` rules out, and with a table of labels that lies elsewhere."""
+    """The files to read: not those that depthlaw wrote or `--images` rules out, but any table of labels elsewhere."""
     if reading.images and not (matched := matching(files, reading.images)):
         example = f" It has paths such as {'/'.join(files[0].route)}." if files else ""
         raise DepthlawError(f"--images {reading.images} matches no file in {source}.{example} Give another pattern.")

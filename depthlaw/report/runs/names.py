@@ -4,8 +4,9 @@ import re
 from typing import Literal
 
 ColumnRole = Literal["seed", "progress", "subject", "label", "record", "setting", "outcome", "unknown"]
-"""Progress counts how long a run trained. A subject, such as `model_name`, may name a kind of run or a single one.
+"""What a column of a table of runs holds.
 
+Progress counts how long a run trained. A subject, such as `model_name`, may name a kind of run or a single one.
 A label tells one run from another, as an id does. A record is other bookkeeping, such as a date or a host.
 """
 
@@ -62,14 +63,14 @@ ROLES: list[tuple[ColumnRole, str]] = [
 
 
 def _words(name: str) -> str:
-    """Such as "val acc" for `metrics.valAcc`."""
+    """A column's name as plain words without a tracker's prefix, such as "val acc" for `metrics.valAcc`."""
     prefix = SETTINGS_PREFIX.match(name) or OUTCOMES_PREFIX.match(name)
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name[prefix.end() if prefix else 0 :]).casefold()
     return re.sub(r"\btop (?=\d)", "top", " ".join(re.findall(r"[^\W_]+", spaced)))
 
 
 def role_of(name: str) -> ColumnRole:
-    """A tracker's prefix, as in `params.x` and `metrics.x`, says whether a value went into a run or came out of it."""
+    """The role that a column's name suggests. A prefix, as in `params.x` or `metrics.x`, tells input from outcome."""
     words = _words(name)
     role: ColumnRole = next((role for role, pattern in ROLES if re.search(pattern, words)), "unknown")
     if role in ("setting", "outcome", "unknown"):

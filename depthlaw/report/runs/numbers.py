@@ -66,7 +66,10 @@ def _decimal_mark_vote(readings: np.ndarray) -> int:
 
 
 def _has_decimal_point(sheet: Sheet, column: Column, readings: np.ndarray, is_count: bool) -> bool | None:
-    """For a column with cells like 1,234: its other cells decide, then the other columns, then the separator."""
+    """Whether a column with cells like 1,234 marks decimals with a point, or None if that cannot be told.
+
+    Its other cells decide, then the other columns, then the file's separator.
+    """
     if vote := _decimal_mark_vote(readings):
         return vote > 0
     if np.isinf(readings).any():

@@ -31,7 +31,7 @@ class RunTable:
     """What a table holds. Its arms' scores are negated if the lowest is the best."""
 
     studies: dict[str | None, list[Arm]]
-    """Only depthlaw's own CSV names its studies."""
+    """The arms by the name of their study. The name is None except in depthlaw's own CSV."""
     size: Column
     score: Column
     lowest: bool
@@ -133,7 +133,7 @@ def _finished_runs(sheet: Sheet, config: ReportConfig, short_lines: list[int]) -
 
 
 def _without_copies(runs: Runs, notes: list[str]) -> Runs:
-    """Where seeds or names tell runs apart, a row that equals another is the same run twice. Adds to `notes`."""
+    """The runs without repeated rows, if seeds or names tell runs apart. What is left out is added to `notes`."""
     arms, columns = runs.arms(), runs.sheet.columns
     if not pd.Series(rows.groups_of([arms, runs.scores])).duplicated().any():
         return runs

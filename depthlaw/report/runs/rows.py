@@ -51,7 +51,7 @@ def listing(values: Sequence[str]) -> str:
 
 
 def unfinished(states: Column) -> np.ndarray:
-    """Beside a state that means finished, every other state means that the run was not."""
+    """The rows whose run did not finish. If some state means finished, every other state means unfinished."""
     words = {value for value in states.values if isinstance(value, str)} - {"", DIVERGED}
     return rows_with(states, words - FINISHED if words & FINISHED else words & UNFINISHED)
 

@@ -14,7 +14,7 @@ from depthlaw.support.terminal import counted, some_of
 
 FEW_VALUES = 8
 CHANCE = 1e-4
-"""Bookkeeping counts as a setting only if luck would sort the scores by it less often than this."""
+"""A bookkeeping column counts as a setting only if its link to the scores has a p-value below this."""
 MOST_NAMED = 4
 
 

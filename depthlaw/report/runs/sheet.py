@@ -36,7 +36,7 @@ def value_of(cell: str) -> CellValue:
 @dataclass(frozen=True, eq=False)
 class Column:
     title: str
-    """As the file has it."""
+    """The column's header, as the file spells it."""
     cells: np.ndarray
 
     @property
