@@ -1,4 +1,5 @@
 import json
+import math
 import re
 import shutil
 from itertools import product
@@ -6,6 +7,7 @@ from itertools import product
 import pytest
 
 from depthlaw.analysis.peaks import TAIL
+from depthlaw.analysis.rules import log_depth
 from depthlaw.data.builtin import fashion
 from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.report.cautions import cautions
@@ -53,14 +55,78 @@ def means(report):
     return {(arm.grid, arm.depth): 100 * arm.mean for arm in report.arms}
 
 
+def assert_says(*phrases, page="docs/findings.md"):
+    """Each phrase is in the page's prose, whatever its line breaks, links and bold type."""
+    prose = re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", (ROOT / page).read_text()).replace("**", "")
+    prose = " ".join(prose.split())
+    missing = [each for each in phrases if not re.search(rf"(?<!\w){re.escape(each)}(?!\w|[.,]\d)", prose)]
+    assert not missing, f"{page} does not say what the published results show"
+
+
+def span(numbers, digits=0):
+    """Such as "5 to 6"."""
+    return " to ".join(f"{round(end(numbers), digits):g}" for end in (min, max))
+
+
+def size(grid):
+    return f"{grid}x{grid}"
+
+
+def test_the_findings_and_the_readme_state_the_best_depths(reports):
+    (small, first), _, (large, last) = reports["tuned"].findings.peaks.items()
+    fashion = (
+        f"{first.depth:.0f} layers at {size(small)} to {math.floor(last.depth)} or {math.ceil(last.depth)} at "
+        f"{size(large)} on Fashion-MNIST"
+    )
+    ends = list(reports["tuned-cifar10"].findings.peaks.items())[::2]
+    least, most = (f"{peak.depth:.0f} at {size(grid)}" for grid, peak in ends)
+    assert_says(f"from about {fashion}, and from about {least} to about {most} on CIFAR-10")
+    assert_says(f"from {fashion}, and from {least} to {most} on CIFAR-10", page="README.md")
+    assert all(round(reports[name].findings.law.exponent * 2) == 1 for name in TUNED)
+    assert_says("grows with n on both datasets, about as its square root")
+    assert_says("grows about as the square root of n", page="README.md")
+    assert all(reports[name].findings.goal.margin == 0.005 for name in TUNED)
+    for page in ("README.md", "docs/findings.md"):
+        assert_says("within half a point of the best", page=page)
+
+
+def test_the_findings_say_how_the_studies_were_trained(reports):
+    tuned, controls = ([arm for name in names for arm in reports[name].arms] for names in (TUNED, PARENTS))
+    (channels,), (seeds,) = {arm.channels for arm in tuned}, {arm.seeds for arm in controls}
+    settings = [reports[name].series.settings for name in (*TUNED, *PARENTS)]
+    ((images, epochs),) = {(each.n_train, each.epochs) for each in settings}
+    assert_says(
+        f"stacks of {channels} channels and {span([arm.depth for arm in tuned])} layers",
+        f"and has {seeds} seeds",
+        f"Every tuned run has {images:,} training images and {epochs} epochs",
+        f"went from {min(arm.seeds for arm in tuned)} seeds to {max(arm.seeds for arm in tuned)} after",
+        "There are three sizes, which span a factor of four",
+    )
+    assert all(len(grids := reports[name].grids) == 3 and grids[-1] == 4 * grids[0] for name in TUNED)
+
+
 @pytest.mark.parametrize(
-    ("name", "depths", "rules", "enough", "loss_at_20"),
+    ("name", "depths", "rules", "enough", "loss_at_20", "in_words"),
     [
-        ("tuned", [4.6, 5.2, 9.5], ["rejected", "rejected", "rejected"], (0.28, 0.36), (0, 1)),
-        ("tuned-cifar10", [2.7, 3.4, 4.9], ["rejected", "rejected", "not rejected"], (0.5, 0.7), (4.5, 6.5)),
+        (
+            "tuned",
+            [4.6, 5.2, 9.5],
+            ["rejected", "rejected", "rejected"],
+            (0.28, 0.36),
+            (0, 1),
+            ["about a third of the best depth on Fashion-MNIST", "20 layers lose under a point of accuracy on Fashion"],
+        ),
+        (
+            "tuned-cifar10",
+            [2.7, 3.4, 4.9],
+            ["rejected", "rejected", "not rejected"],
+            (0.5, 0.7),
+            (4.5, 6.5),
+            ["half to two thirds of it on CIFAR-10", "5 to 6 points on CIFAR-10"],
+        ),
     ],
 )
-def test_the_findings_say_what_the_tuned_studies_show(reports, name, depths, rules, enough, loss_at_20):
+def test_the_findings_say_what_the_tuned_studies_show(reports, name, depths, rules, enough, loss_at_20, in_words):
     findings, accuracy = reports[name].findings, means(reports[name])
     assert [round(peak.depth, 1) for peak in findings.peaks.values()] == depths
     assert not any(peak.edge for peak in findings.peaks.values()) and findings.verdict.word == "grows"
@@ -70,6 +136,17 @@ def test_the_findings_say_what_the_tuned_studies_show(reports, name, depths, rul
         assert enough[0] < findings.enough[grid].depth / peak.depth < enough[1]
         best = max(mean for (n, _), mean in accuracy.items() if n == grid)
         assert loss_at_20[0] < best - accuracy[grid, 20] < loss_at_20[1]
+    assert_says(*in_words)
+
+    smallest, middle, _ = findings.peaks.values()
+    assert middle.low < smallest.high
+    assert_says("On both datasets the intervals at the two smaller sizes overlap")
+
+    grids = list(findings.peaks)
+    first, second, last = map(findings.sight.reach_depth, grids)
+    exponent = math.log(last / first, grids[-1] / grids[0])
+    assert exponent > findings.law.high
+    assert_says(f"Its depths of {first}, {second} and {last} have an exponent of {exponent:.2g}, which is outside")
 
 
 def test_the_depths_that_are_enough_in_the_tuned_study(reports):
@@ -80,12 +157,33 @@ def test_the_depths_that_are_enough_in_the_tuned_study(reports):
 def test_the_findings_say_how_narrowly_the_tuned_study_rejects_reach(reports):
     findings = reports["tuned"].findings
     assert [rule.grids for rule in findings.rules] == [(), (14,), (7, 28)]
-    assert round(findings.peaks[14].bounds(TAIL / 3)[1] + 0.5, 1) == 6.9
+    end = round(findings.peaks[14].bounds(TAIL / 3)[1] + 0.5, 1)
+    assert end == 6.9
+    assert_says(f"Reach is {findings.sight.reach_depth(14)} there, and the interval ends at {end} once")
+
+
+def test_the_findings_say_where_each_rule_is_rejected(reports):
+    (_, reach, logarithmic), (_, cifar_reach, _) = (reports[name].findings.rules for name in TUNED)
+    small, large = logarithmic.grids
+    assert_says(
+        "| The same depth at every size | Rejected. | Rejected. |",
+        f"| Rejected at {size(large)}, where it gives {log_depth(large)}, and narrowly at {size(small)}, where it "
+        f"gives {log_depth(small)}. |",
+        "| Not rejected. It gives {}, {} and {}. |".format(*map(log_depth, reports["tuned-cifar10"].grids)),
+        f"| Rejected at {' and '.join(map(size, reach.grids))}, but only just",
+        f"| Rejected at {' and '.join(map(size, cifar_reach.grids))}. |",
+    )
 
 
 def test_the_findings_say_what_the_detail_control_shows(reports):
     control, parent = reports["detail"], reports["tuned-cifar10"]
-    assert control.findings.verdict.word == "grows" and round(means(control)[16, 5] - means(control)[8, 2]) == 2
+    gain, detail = round(means(control)[16, 5] - means(control)[8, 2]), size(control.series.settings.detail)
+    assert control.findings.verdict.word == "grows" and gain == 2
+    assert_says(
+        f"averaged to {detail} and then enlarged",
+        "The best depth still grows, and its interval overlaps the parent's at every size",
+        f"the same {detail} pictures score {gain} points higher",
+    )
     for own, parents in zip(control.findings.peaks.values(), parent.findings.peaks.values(), strict=True):
         assert own.low < parents.high and parents.low < own.high
     weights = {run.key: run.hashes.weights for run in parent.series.all_runs()}
@@ -98,14 +196,44 @@ def test_the_findings_say_what_the_equal_macs_control_shows(reports):
     for grid, peak in findings.peaks.items():
         assert peak.low < 4 < peak.high and not peak.edge
         assert 0.65 < accuracy[grid, 5] - accuracy[grid, 1] < 1 < accuracy[grid, 5] - accuracy[grid, 20] < 3
+    over_one, over_twenty = ([accuracy[n, 5] - accuracy[n, depth] for n in findings.peaks] for depth in (1, 20))
+    assert_says(
+        "about four layers are best at every size",
+        f"fit in {reports['equal-macs'].series.settings.macs_target / 1e6:g} million multiplies",
+        f"Five layers beat one very wide layer by {span(over_one, 1)} point",
+        f"20 narrow layers by {span(over_twenty)} points",
+        "The exponent's interval holds zero",
+    )
 
 
 def test_the_findings_say_what_the_residual_control_shows(reports):
     control, parent = reports["tuned-residual"], reports["tuned"]
     assert not control.findings.underfit and len(parent.findings.underfit) == 3 and control.findings.enough_law.low > 0
+    gaps = []
     for grid, peak in control.findings.peaks.items():
         own, plain = (max(report.at(grid), key=lambda arm: arm.mean) for report in (control, parent))
         assert peak.edge == "deep" and abs(own.mean - plain.mean) < 0.002 and own.depth > plain.depth
+        gaps.append(100 * abs(own.mean - plain.mean))
+    assert_says(
+        f"levels off or still rises at {max(arm.depth for arm in control.arms)} layers",
+        f"within {math.ceil(10 * max(gaps)) / 10} points of the plain stack's, and it takes more layers",
+    )
+
+
+def test_the_findings_say_what_one_rate_for_every_depth_shows(reports):
+    assert [reports[name].findings.verdict.word for name in ONE_RATE] == ["unresolved"] * 5
+    assert not reports["law"].findings.law.fits and reports["tuned"].findings.law.fits
+    pooled, premise = reports["pooled"].findings, means(reports["premise"])
+    assert all(each.rising for each in pooled.best_sets.values())
+    assert {3, 5} <= set(reports["premise"].findings.best_sets[14].survivors)
+    assert_says(
+        "Five studies use a single untuned rate, and all are unresolved",
+        "In `law`, no power law fits",
+        f"at 7x7 it is {pooled.sight.reach_depth(7)}, and accuracy is still rising at depth "
+        f"{pooled.best_sets[7].depths[-1]}",
+        "Depth 3 does not clearly beat depth 5 at 14x14",
+        f"their means differ by {abs(premise[14, 3] - premise[14, 5]) / 100:.4f}, and neither is ruled out",
+    )
 
 
 def test_the_law_studys_peaks_and_its_caution(reports):
