@@ -19,12 +19,13 @@ from typing import Any
 import pytest
 
 from depthlaw.compute.engine_check import LOSS_TOLERANCE, gap_to_dense
-from depthlaw.engines.base import Engine
+from depthlaw.engines.base import Engine, Progress
 from depthlaw.engines.choice import choose_engine
 from depthlaw.engines.cpu.engine import CpuEngine
 from depthlaw.engines.cuda import device
 from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.model.stack import Stack
+from depthlaw.model.weights import initial_weights
 from depthlaw.settings.sweep import Recipe
 from tests.golden import CASES, golden_hash
 from tests.helpers import made_up_data, train
@@ -107,6 +108,22 @@ def memory_in_use(card: Card, engine: Engine) -> tuple[int, int, int]:
 def test_a_group_takes_what_it_says_and_gives_all_back_to_the_card(on_card: OnCard) -> None:
     during, needed, after = on_card(memory_in_use)
     assert during == pytest.approx(needed, abs=4096) and after == 0
+
+
+def memory_of_groups(card: Card, engine: Engine) -> tuple[int, int, int]:
+    """The bytes in use with one group, with a second on the same data, and after both."""
+    data = made_up_data(STACK, 4000)
+    trainers = [engine.trainer(STACK, RECIPE, data, [initial_weights(STACK, 0)], Progress())]
+    one = card.used_bytes()
+    trainers.append(engine.trainer(STACK, RECIPE, data, [initial_weights(STACK, 1)], Progress()))
+    two = card.used_bytes()
+    trainers.clear()
+    return one, two, card.used_bytes()
+
+
+def test_groups_share_one_copy_of_their_data(on_card: OnCard) -> None:
+    one, two, after = on_card(memory_of_groups)
+    assert 2 * one - two >= made_up_data(STACK, 4000).images.nbytes and after == 0
 
 
 def running_out(card: Card, engine: Engine, call: str) -> tuple[bool, int, tuple[object, ...]]:

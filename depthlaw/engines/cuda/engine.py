@@ -1,10 +1,12 @@
 """The GPU engine: CuPy compiles the kernels, and each group replays a graph on a stream of its own."""
 
+import re
 import threading
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import partial
 from types import ModuleType
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from depthlaw.engines.layout import Layout
 from depthlaw.model.stack import Stack
 from depthlaw.model.weights import Weights
 from depthlaw.settings.sweep import Recipe
+from depthlaw.support.locks import SharedLock
 
 STREAMS = 16
 GROUP_RUNS = 8
@@ -30,10 +33,11 @@ class CudaEngine:
 
     def __init__(self, cupy: ModuleType) -> None:
         self.cupy = cupy
-        # CuPy also keeps what it compiles on disk, in ~/.cupy/kernel_cache.
-        self._module = cache(lambda source: cupy.RawModule(code=source, options=OPTIONS))
+        self._kernels: dict[str, Kernels] = {}
+        self._on_card: WeakValueDictionary[GridData, CardData] = WeakValueDictionary()
+        self._uploading = threading.Lock()
         # Loading a module or allocating in one thread can spoil a graph that another is recording.
-        self._setting_up = threading.Lock()
+        self._setting_up = SharedLock()
 
     def hardware(self) -> str:
         return gpu_name(self.cupy)
@@ -60,63 +64,94 @@ class CudaEngine:
     ) -> "CudaTrainer":
         data.check(stack.inputs, stack.grid, stack.classes)
         plan = Plan(Layout(stack, recipe.outside == "learned"))
-        with self._setting_up, raising_memory_error():
-            return CudaTrainer(self.cupy, self._module(plan.source()), plan, recipe.batch, data, initial, progress)
+        kernels = self._kernels.setdefault(source := plan.source(), Kernels(self.cupy, source))
+        with raising_memory_error():
+            with self._setting_up.hold(alone=False):
+                kernels.load()
+                on_card = self._upload(data)
+                trainer = CudaTrainer(self.cupy, kernels, plan, recipe.batch, on_card, initial, progress)
+            with self._setting_up.hold(alone=True):
+                trainer.record()
+        return trainer
+
+    def _upload(self, data: GridData) -> "CardData":
+        with self._uploading:
+            on_card = self._on_card[data] = self._on_card.get(data) or CardData(self.cupy, data)
+            return on_card
+
+
+class Kernels:
+    """The kernels of one shape. The first group to need them compiles them, and CuPy keeps the result on disk."""
+
+    def __init__(self, cupy: ModuleType, source: str) -> None:
+        self._cupy, self._source, self._loading = cupy, source, threading.Lock()
+        self.by_name: dict[str, Any] = {}
+
+    def load(self) -> None:
+        with self._loading:
+            if not self.by_name:
+                module = self._cupy.RawModule(code=self._source, options=OPTIONS)
+                names = re.findall(r"^KERNEL (\w+)", self._source, re.MULTILINE)
+                self.by_name = {name: module.get_function(name) for name in names}
+
+
+class CardData:
+    """A grid's data on the card. The groups that train on it share it, and it goes when the last of them ends."""
+
+    def __init__(self, cupy: ModuleType, data: GridData) -> None:
+        stream, self.n_train = GroupStream(cupy), data.n_train
+        sources = {"images": data.images, "labels": data.labels, "in_turn": np.arange(len(data.labels), dtype=np.int32)}
+        arrays = stream.zeros({name: (source.shape, source.dtype.type) for name, source in sources.items()})
+        stream.upload((arrays[name], source) for name, source in sources.items())
+        self.images, self.labels, self.in_turn = arrays.values()
 
 
 class CudaTrainer:
-    """Allocates and records everything when it is made. After that it only copies and launches."""
+    """Allocates everything when it is made. Once it has recorded its graphs, it only copies and launches."""
 
     def __init__(
         self,
         cupy: ModuleType,
-        module: Any,
+        kernels: Kernels,
         plan: Plan,
         batch: int,
-        data: GridData,
+        data: CardData,
         initial: Sequence[Weights],
         progress: Progress,
     ) -> None:
-        self.plan, self.runs, self.progress = plan, len(initial), progress
-        self.function = cache(module.get_function)
+        self.kernels, self.plan, self.data, self.runs, self.progress = kernels, plan, data, len(initial), progress
         self.stream = GroupStream(cupy)
-        runs, n_train, images = self.runs, data.n_train, len(data.labels)
+        runs, n_train, images = self.runs, data.n_train, data.labels.shape[0]
         self.counts = [min(batch, n_train - start) for start in range(0, n_train, batch)]
         arrays = self.stream.zeros(
             {
                 "arena": ((runs * plan.floats,), np.float32),
-                "images": (data.images.shape, np.float32),
-                "labels": ((images,), np.int32),
                 "rates": ((len(self.counts), 3, 3), np.float32),
                 "losses": ((runs, n_train, 2), np.float32),
                 "guesses": ((runs, images), np.int32),
                 "shuffled": ((runs, n_train), np.int32),
-                "in_turn": ((images,), np.int32),
                 "clock": ((1,), np.int32),
             }
         )
         self.rates, self.losses, self.guesses = arrays["rates"], arrays["losses"], arrays["guesses"]
-        self.steps = Steps(plan, arrays["arena"], arrays["images"], arrays["labels"])
+        self.steps = Steps(plan, arrays["arena"], data.images, data.labels)
         self.shuffled = Feed(arrays["shuffled"], np.int64(n_train), arrays["clock"], batch)
-        self.in_turn = Feed(arrays["in_turn"], np.int64(0), arrays["clock"], 0)
+        self.in_turn = Feed(data.in_turn, np.int64(0), arrays["clock"], 0)
         self.packed = [arrays["arena"][run * plan.floats :][: plan.layout.size] for run in range(runs)]
-        fixed = {"images": data.images, "labels": data.labels, "in_turn": np.arange(images)}
-        self.stream.upload((arrays[name], source) for name, source in fixed.items())
         self.stream.upload(zip(self.packed, map(plan.layout.pack, initial), strict=True))
-        self.graphs = {count: self._record(count) for count in set(self.counts)}
-        self.function("head_predict")
+        self.graphs: dict[int, Any] = {}
+
+    def record(self) -> None:
+        """Records a step as a graph, for each size of batch."""
+        for count in set(self.counts):
+            launches = self.steps.train(self.shuffled, count, self.rates, self.losses)
+            self.graphs[count] = self.stream.record(partial(self._launch, launches))
 
     def _launch(self, launches: Iterable[Launch]) -> None:
         for kernel, blocks, arguments, layers in launches:
             typed = (np.int32(each) if isinstance(each, int) else each for each in arguments)
             grid = (blocks, self.runs, layers)
-            self.stream.launch(self.function(kernel), grid, THREADS, (np.int64(self.plan.floats), *typed))
-
-    def _record(self, count: int) -> Any:
-        launches = list(self.steps.train(self.shuffled, count, self.rates, self.losses))
-        for launch in launches:
-            self.function(launch.kernel)  # compiled and loaded before the recording starts
-        return self.stream.record(lambda: self._launch(launches))
+            self.stream.launch(self.kernels.by_name[kernel], grid, THREADS, (np.int64(self.plan.floats), *typed))
 
     def _paced(self, counts: Sequence[int], training: bool) -> Iterable[int]:
         """Yields each count for the caller to queue, and now and then waits for the stream."""
