@@ -9,6 +9,12 @@
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 
+#ifdef __CUDACC_VER_MAJOR__
+constexpr bool OLD_COMPILER = __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ < 1209;
+#else
+constexpr bool OLD_COMPILER = false;
+#endif
+
 typedef long long Offset;
 
 INLINE float madd(float a, float b, float c) { return __fmaf_rn(a, b, c); }

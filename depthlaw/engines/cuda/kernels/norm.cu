@@ -3,12 +3,14 @@
 
 constexpr int SEGMENT = segment_length(SLOTS), TURNS = SEGMENT / SUM_LANES;
 constexpr int IN_STAGING = TILED && TURNS > POINTS ? POINTS : 0;  // the turns of a large image that shared memory holds
+// Before version 12.9, NVRTC spills registers when it holds an image that large, so there it is read again.
+constexpr bool HELD = ON_CHIP && !(OLD_COMPILER && IN_STAGING);
 
 INLINE float centred(float value, float mean, int slot) { return live(slot) ? value - mean : value; }
 
 // Calls `visit(turn, slot)` for each of this thread's slots, in the order of its chain.
 template <class Visit> INLINE void each_slot(const Visit& visit) {
-  constexpr int AT_ONCE = ON_CHIP ? TURNS : 4;
+  constexpr int AT_ONCE = HELD ? TURNS : 4;
   const int first = threadIdx.x / SUM_LANES * SEGMENT + threadIdx.x % SUM_LANES;
 #pragma unroll AT_ONCE
   for (int turn = 0; turn < TURNS; turn++) {
@@ -21,11 +23,11 @@ template <class Visit> INLINE void each_slot(const Visit& visit) {
 // with it, and the rest in registers. `compute(slot)` makes a value again where the image is too large to hold.
 template <int STAGED, class Compute> struct Held {
   Compute compute;
-  float values[ON_CHIP ? TURNS : 1];
+  float values[HELD ? TURNS : 1];
 
   INLINE float& place(int turn) { return turn < STAGED ? staging()[turn * THREADS + threadIdx.x] : values[turn]; }
-  INLINE float load(int turn, int slot) { return ON_CHIP ? place(turn) = compute(slot) : compute(slot); }
-  INLINE float operator()(int turn, int slot) { return ON_CHIP ? place(turn) : compute(slot); }
+  INLINE float load(int turn, int slot) { return HELD ? place(turn) = compute(slot) : compute(slot); }
+  INLINE float operator()(int turn, int slot) { return HELD ? place(turn) : compute(slot); }
 };
 template <int STAGED = 0, class Compute> INLINE Held<STAGED, Compute> hold(const Compute& compute) { return {compute}; }
 
