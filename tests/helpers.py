@@ -1,8 +1,8 @@
 import numpy as np
 
+from depthlaw.compute.training import train_epochs
 from depthlaw.data.grids import GridData
 from depthlaw.engines.base import Progress
-from depthlaw.model.schedule import epoch_orders, epoch_rates
 from depthlaw.model.weights import initial_weights
 
 TINY = (
@@ -37,12 +37,7 @@ def train(engine, network, training, data, seeds=(0,), initial=None):
     """Trains for all the epochs, and returns the trainer with the losses by epoch and run."""
     initial = initial or [initial_weights(network, seed) for seed in seeds]
     trainer = engine.trainer(network, training, data, initial, Progress())
-    shuffles = [epoch_orders(seed, data.n_train) for seed in seeds]
-    losses = [
-        trainer.epoch(np.stack([next(shuffle) for shuffle in shuffles]), rates)
-        for rates in epoch_rates(training, data.n_train, network.features)
-    ]
-    return trainer, np.array(losses)
+    return trainer, np.array(list(train_epochs(trainer, network, training, seeds, data.n_train)))
 
 
 def scoring_studies(trials):

@@ -15,7 +15,7 @@ from depthlaw.errors import DepthlawError
 from depthlaw.model.families import network_of
 from depthlaw.model.stack import Stack
 from depthlaw.model.weights import initial_weights
-from depthlaw.settings.sweep import TORCH_ONLY, Recipe, Settings
+from depthlaw.settings.sweep import OWN_SETTINGS, Recipe, Settings
 from depthlaw.sweep import sweep
 from tests.helpers import SMALL, made_up_data, train
 
@@ -41,7 +41,15 @@ EXAMPLES = {
     "kernel": {"kernel": 5},
     "dilation": {"dilation": 2},
     "held_out_from": {"held_out_from": 30},
+    "downsample": {"downsample": False, "model": "convnet", "residual": False},
+    "optimizer": {"optimizer": "muon"},
+    "flip": {"flip": True},
+    "shift": {"shift": 2},
+    "label_smoothing": {"label_smoothing": 0.3},
+    "balance": {"balance": True},
 }
+TORCH_ONLY = ("model", "kernel", "dilation")
+NOT_FOR_THE_FAST_STACK = ("optimizer", "flip", "shift", "label_smoothing", "balance")
 BASE = {"epochs": 2, "batch": 6, "lr": 0.003, "channels": 10, "residual": True, "n_train": 10, "n_test": 2}
 SAMPLE = load_sample()
 FEW = SAMPLE.only(np.arange(0, len(SAMPLE), 101))
@@ -56,11 +64,14 @@ def run_with(engine, changes):
     return run
 
 
-@pytest.mark.parametrize("key", Recipe.declared())
+@pytest.mark.parametrize("key", [key for key in Recipe.declared() if key not in OWN_SETTINGS["convnet"]])
 def test_no_engine_ignores_a_setting_and_all_agree_on_it(engine, key):
-    if key in TORCH_ONLY:
+    if key in TORCH_ONLY or (key in NOT_FOR_THE_FAST_STACK and engine.name != "dense"):
         with pytest.raises(DepthlawError, match=f"engine has no {key}"):
             check_implemented(Recipe(**EXAMPLES[key]), engine.name, engine.implements)
+        return
+    if key in NOT_FOR_THE_FAST_STACK:
+        assert run_with(engine, EXAMPLES[key]).hashes != run_with(engine, {}).hashes
         return
     assert key in engine.implements or not Recipe.declared()[key].engine
     run, on_cpu = run_with(engine, EXAMPLES[key]), run_with(CpuEngine(), EXAMPLES[key])
@@ -74,7 +85,8 @@ def test_the_torch_engine_has_every_setting(key):
     engine = pytest.importorskip("depthlaw.engines.pytorch.engine").TorchEngine()
     assert key in engine.implements or not Recipe.declared()[key].engine
     run = run_with(engine, EXAMPLES[key])
-    assert run.hashes != run_with(engine, {"residual": key != "model"}).hashes
+    others = {"residual": key not in ("model", "downsample"), "model": "convnet" if key == "downsample" else "stack"}
+    assert run.hashes != run_with(engine, others).hashes
     assert key in TORCH_ONLY or run.loss == pytest.approx(run_with(DenseEngine(), EXAMPLES[key]).loss, rel=2e-5)
 
 

@@ -3,19 +3,22 @@
 import hashlib
 import platform
 import time
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from typing import cast
 
 import numpy as np
 
 from depthlaw import __version__
 from depthlaw.data.grids import GridData
-from depthlaw.engines.base import Engine, Progress
+from depthlaw.engines.base import Engine, MovingTrainer, Progress, Trainer
 from depthlaw.engines.choice import initial_state
+from depthlaw.model.moves import epoch_moves
 from depthlaw.model.network import Network
 from depthlaw.model.schedule import epoch_orders, epoch_rates
 from depthlaw.model.weights import ModuleState, Weights
-from depthlaw.settings.sweep import Settings
+from depthlaw.settings.sweep import Recipe, Settings
 from depthlaw.store.study import Hashes, Run, pack_bits
 
 
@@ -37,7 +40,7 @@ class RunGroup:
     @property
     def work(self) -> float:
         """Gives a number roughly proportional to the group's time. A norm costs about 60 MACs for each element."""
-        return len(self.seeds) * self.passes * (self.stack.macs + 60 * self.stack.depth * self.stack.hidden)
+        return len(self.seeds) * self.passes * (self.stack.macs + 60 * self.stack.activations)
 
     @property
     def on_torch(self) -> bool:
@@ -54,6 +57,21 @@ def train_group(engine: Engine, group: RunGroup, data: GridData, progress: Progr
     return [run for run, _ in train_models(engine, group, data, progress)]
 
 
+def train_epochs(
+    trainer: Trainer, network: Network, recipe: Recipe, seeds: Sequence[int], images: int
+) -> Iterator[np.ndarray]:
+    """Trains the runs of these seeds on the first `images` images, and yields their mean losses after each epoch."""
+    shuffles = [epoch_orders(seed, images) for seed in seeds]
+    movers = [epoch_moves(recipe, network.grid, seed, images) for seed in seeds]
+    for rates in epoch_rates(recipe, images, network.features):
+        orders = np.stack([next(shuffle) for shuffle in shuffles])
+        if recipe.flip or recipe.shift:
+            moves = np.stack([next(mover)[order] for mover, order in zip(movers, orders, strict=True)])
+            yield cast(MovingTrainer, trainer).epoch(orders, rates, moves)
+        else:
+            yield trainer.epoch(orders, rates)
+
+
 def train_models(
     engine: Engine, group: RunGroup, data: GridData, progress: Progress
 ) -> list[tuple[Run, Weights | ModuleState]]:
@@ -62,11 +80,10 @@ def train_models(
     settings, network, n_train = group.settings, group.stack, data.n_train
     initial = [initial_state(network, seed) for seed in group.seeds]
     trainer = engine.trainer(network, settings, data, initial, progress)
-    shuffles = [epoch_orders(seed, n_train) for seed in group.seeds]
     history = []
-    for rates in epoch_rates(settings, n_train, network.features):
-        history.append(trainer.epoch(np.stack([next(shuffle) for shuffle in shuffles]), rates))
-        if not np.isfinite(history[-1]).any():
+    for losses in train_epochs(trainer, network, settings, group.seeds, n_train):
+        history.append(losses)
+        if not np.isfinite(losses).any():
             guesses = np.full((len(initial), len(data.labels)), -1)
             break
     else:

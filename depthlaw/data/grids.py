@@ -3,6 +3,7 @@
 import hashlib
 import math
 from dataclasses import dataclass
+from decimal import Context
 from functools import cached_property
 
 import numpy as np
@@ -14,28 +15,98 @@ from depthlaw.data.splits import Split, split_for
 from depthlaw.settings.sweep import Settings
 
 PIECE_BITS = 18
+HASHED_IMAGES = 64
+MOST_HELD_BYTES = 900_000_000
+"""Images that would take more than this as float32 are scaled a batch at a time."""
+
+
+@dataclass(frozen=True, eq=False)
+class ScaledOnDemand:
+    """Stands in for a float32 array of standardised images, and computes those that are asked for from their pixels."""
+
+    pixels: np.ndarray
+    """These are all the dataset's images, as [image, row, column, channel]."""
+    indices: np.ndarray
+    """This says which of them each image is."""
+    grid: int
+    detail: int | None
+    mean: float
+    deviation: float
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.indices), self.pixels.shape[3], self.grid, self.grid
+
+    def _scaled(self, sums: np.ndarray) -> np.ndarray:
+        return (sums - self.mean) / self.deviation
+
+    @cached_property
+    def _scaled_levels(self) -> np.ndarray | None:
+        """Gives the standardised value of each pixel value, if the images need no averaging."""
+        if self.pixels.shape[1:3] != (self.grid, self.grid) or (self.detail or self.grid) < self.grid:
+            return None
+        return self._scaled(np.arange(np.iinfo(self.pixels.dtype).max + 1.0)).astype(np.float32)
+
+    def __getitem__(self, chosen: np.ndarray | slice) -> np.ndarray:
+        indices = self.indices[chosen]
+        images = np.empty((len(indices), *self.shape[1:]), np.float32)
+        if (levels := self._scaled_levels) is not None:
+            for image, index in zip(images, indices, strict=True):
+                levels.take(self.pixels[index].transpose(2, 0, 1), out=image, mode="clip")
+            return images
+        start = 0
+        for sums in area_sums(self.pixels, indices, self.grid, self.detail):
+            images[start : start + len(sums)] = self._scaled(sums)
+            start += len(sums)
+        return images
 
 
 @dataclass(frozen=True, eq=False)
 class GridData:
-    """What an engine trains on: the training images, then the held-out ones, then any official test set."""
+    """An engine trains on this. It has the training images, then the held-out ones, then any official test set.
 
-    images: np.ndarray
-    """float32 [image, channel, row, column]. The training images have mean 0 and variance 1."""
+    Images are float32 [image, channel, row, column], and the training images have mean 0 and variance 1.
+    """
+
+    source: np.ndarray | ScaledOnDemand
     labels: np.ndarray
     n_train: int
 
+    @property
+    def is_held(self) -> bool:
+        """Says whether all the images are in memory as float32, so that reading `images` costs nothing."""
+        return isinstance(self.source, np.ndarray)
+
+    @cached_property
+    def images(self) -> np.ndarray:
+        """Gives all the images as one array, which for large data is made now and then kept. `take` avoids that."""
+        return self.source if isinstance(self.source, np.ndarray) else self.source[:]
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        """Returns a new, contiguous array of the images at these indices."""
+        return np.ascontiguousarray(self.source[indices])
+
+    def log_shares(self, classes: int) -> np.ndarray:
+        """Returns the float32 log of each class's share of the training images. A class with none counts as having one.
+
+        The logs are taken in decimal, since `log` rounds differently from one C library to the next.
+        """
+        counts, exact = np.bincount(self.labels[: self.n_train], minlength=classes).clip(1).tolist(), Context()
+        return np.array([float(exact.ln(exact.divide(count, self.n_train))) for count in counts], np.float32)
+
     def check(self, inputs: int, grid: int, classes: int) -> None:
-        """The kernels read these arrays by address, so they must be exactly what a stack expects."""
-        images, labels = self.images, self.labels
-        fits = images.shape == (len(labels), inputs, grid, grid) and 0 <= labels.min() <= labels.max() < classes
-        packed = images.flags.c_contiguous and labels.flags.c_contiguous
-        if not (fits and packed and images.dtype == np.float32 and labels.dtype == np.int32):
+        """Refuses arrays that are not exactly what a network expects, since the kernels read them by address."""
+        source, labels = self.source, self.labels
+        fits = source.shape == (len(labels), inputs, grid, grid) and 0 <= labels.min() <= labels.max() < classes
+        packed = isinstance(source, ScaledOnDemand) or (source.flags.c_contiguous and source.dtype == np.float32)
+        if not (fits and packed and labels.flags.c_contiguous and labels.dtype == np.int32):
             raise ValueError(f"expected float32 [n, {inputs}, {grid}, {grid}] and int32 labels below {classes}")
 
     @cached_property
     def sha256(self) -> str:
-        digest = hashlib.sha256(np.ascontiguousarray(self.images, "<f4").data)
+        digest = hashlib.sha256()
+        for start in range(0, len(self.labels), HASHED_IMAGES):
+            digest.update(np.ascontiguousarray(self.source[start : start + HASHED_IMAGES], "<f4").data)
         digest.update(np.ascontiguousarray(self.labels, "<i4").data)
         return digest.hexdigest()
 
@@ -63,12 +134,9 @@ def at_grid(dataset: Dataset, parts: Split, grid: int, detail: int | None = None
     """Area-averages to `grid` x `grid`, then standardises by the training images' mean and deviation."""
     mean, deviation = grid_moments(dataset, parts.train, grid, detail)
     indices = np.concatenate([parts.train, parts.held_out, parts.test])
-    images = np.empty((len(indices), dataset.images.shape[3], grid, grid), np.float32)
-    start = 0
-    for sums in area_sums(dataset.images, indices, grid, detail):
-        images[start : start + len(sums)] = (sums - mean) / deviation
-        start += len(sums)
-    return GridData(images, dataset.labels[indices].astype(np.int32), len(parts.train))
+    images = ScaledOnDemand(dataset.images, indices, grid, detail, mean, deviation)
+    is_small = 4 * math.prod(images.shape) <= MOST_HELD_BYTES
+    return GridData(images[:] if is_small else images, dataset.labels[indices].astype(np.int32), len(parts.train))
 
 
 def grid_data(dataset: Dataset, settings: Settings, grid: int) -> GridData:

@@ -46,8 +46,7 @@ class NodeWriter:
     def _layer(self, layer: Layer, x: str) -> str:
         match layer:
             case Convolution():
-                kernel = self.weights[layer.kernel]
-                filters = self.constant(layer.kernel.name, layer.filters(kernel[:-1], kernel[-1]))
+                filters = self.constant(layer.kernel.name, layer.filters(self.weights[layer.kernel]))
                 return self.node("Conv", x, filters, pads=[layer.padding] * 4, dilations=[layer.dilation] * 2)
             case LayerNorm():
                 gain = self.constant(layer.gain.name, self.weights[layer.gain].reshape(layer.input))

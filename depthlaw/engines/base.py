@@ -8,7 +8,7 @@ import numpy as np
 from depthlaw.data.grids import GridData
 from depthlaw.errors import DepthlawError
 from depthlaw.model.weights import ModuleState, Weights
-from depthlaw.settings.sweep import Recipe
+from depthlaw.settings.sweep import ENGINE_SETTINGS, Recipe
 
 
 class StoppedError(Exception):
@@ -23,6 +23,8 @@ class Progress:
         """This counts the images that each run has trained on. An image that it predicted counts as a third."""
         self.stop_flag = np.zeros(1, np.int32)
         """The flag is an array, so that the CPU kernels can read it in the middle of a step."""
+        self.cores = 1
+        """One run may use this many threads. It may change between steps, and it changes no bit of the result."""
 
     def stop(self) -> None:
         self.stop_flag[0] = 1
@@ -45,10 +47,18 @@ class Trainer(Protocol):
     def weights(self) -> Sequence[Weights | ModuleState]: ...
 
 
+class MovingTrainer(Trainer, Protocol):
+    """An engine that implements `flip` and `shift` has such a trainer. No other is ever given moves."""
+
+    def epoch(self, orders: np.ndarray, rates: np.ndarray, moves: np.ndarray | None = None) -> np.ndarray:
+        """Also makes the `moves`, which are int16 [run, place in the order, 3], as `model.moves` describes them."""
+
+
 class Engine(Protocol):
     name: str
     implements: frozenset[str]
-    """This names the settings that the engine supports, among those that are declared with `engine=True`."""
+    """This names the settings that the engine supports, among those that are declared with `engine=True`. It may also
+    name a model, which the engine then trains with all of that model's settings."""
 
     def hardware(self) -> str: ...
 
@@ -80,12 +90,19 @@ def cannot_train(engines: str, what: str) -> DepthlawError:
     return DepthlawError(f"{engines} cannot train {what}. Choose another engine.")
 
 
+def unimplemented(recipe: Recipe, implements: frozenset[str]) -> list[str]:
+    """Lists the recipe's settings that an engine with this `implements` would ignore, with any model first."""
+    if recipe.model in implements:
+        return []
+    lacking = [key for key in recipe.changed() if key in ENGINE_SETTINGS and key not in implements]
+    return sorted(lacking, key=lambda key: key != "model")
+
+
 def check_implemented(recipe: Recipe, engine_name: str, implements: frozenset[str]) -> None:
     """Refuses a setting that an engine would otherwise ignore."""
-    changed = recipe.changed()
-    for key, setting in recipe.declared().items():
-        if setting.engine and key in changed and key not in implements:
-            raise DepthlawError(f"the {engine_name} engine has no {key}. Leave out that setting, or --engine.")
+    for key in unimplemented(recipe, implements):
+        what = f"model {recipe.model}" if key == "model" else f"{key} for the model {recipe.model}"
+        raise DepthlawError(f"the {engine_name} engine has no {what}. Leave out that setting, or --engine.")
 
 
 def mean_loss(parts: np.ndarray) -> np.ndarray:

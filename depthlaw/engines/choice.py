@@ -1,6 +1,6 @@
 """Turns `--engine` into an engine."""
 
-from depthlaw.engines.base import Engine
+from depthlaw.engines.base import Engine, unimplemented
 from depthlaw.engines.cpu.engine import CpuEngine
 from depthlaw.engines.cuda.device import NoGpuError, load_cupy
 from depthlaw.engines.cuda.engine import CudaEngine
@@ -9,6 +9,7 @@ from depthlaw.errors import DepthlawError, require_torch
 from depthlaw.model.layered import LayeredNetwork
 from depthlaw.model.network import Network
 from depthlaw.model.weights import ModuleState, Weights, initial_weights
+from depthlaw.settings.sweep import Recipe
 
 
 def choose_engine(name: str) -> tuple[Engine, str | None]:
@@ -27,6 +28,16 @@ def choose_engine(name: str) -> tuple[Engine, str | None]:
         if name == "cuda":
             raise DepthlawError(f"engine cuda cannot run here: {reason}. --engine cpu gives the same bits.") from reason
         return (DenseEngine() if name == "dense" else CpuEngine()), str(reason)
+
+
+def inexact_engine(recipe: Recipe, name: str) -> str | None:
+    """Names the engine that trains a recipe when the engine `name` is asked for, unless that one is bit-exact.
+
+    `auto` turns to PyTorch only for what the `cpu` engine lacks, so that a study's identity is the same on any machine.
+    """
+    if name == "auto" and unimplemented(recipe, CpuEngine.implements):
+        return "torch"
+    return name if name in ("dense", "torch") else None
 
 
 def initial_state(network: Network, seed: int) -> Weights | ModuleState:

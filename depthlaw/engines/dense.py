@@ -3,10 +3,10 @@
 `windowed` says which weight sits at each entry of that matrix, and `FixedScatter` folds the matrix's gradient back
 onto the weights. The fast engines compute the same function without ever building the matrix.
 
-Each kind of layer is one function here, which returns the layer's output and its backward pass.
+Only the stack's convolution, which has a weight outside its window, needs that matrix. `dense_layers` has the rest.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from types import ModuleType
 from typing import NamedTuple
@@ -16,23 +16,40 @@ import numpy as np
 from depthlaw.data.grids import GridData
 from depthlaw.engines.base import Progress, cannot_train
 from depthlaw.engines.cuda.device import gpu_free_bytes, gpu_name
+from depthlaw.engines.dense_layers import (
+    Backward,
+    average_pool,
+    batch_norm,
+    global_average_pool,
+    layer_norm,
+    linear_head,
+    max_pool,
+    plain_convolution,
+    relu,
+    residual,
+)
+from depthlaw.engines.dense_optimiser import Optimiser
 from depthlaw.model.layered import LayeredNetwork
 from depthlaw.model.layers import (
-    NORM_EPSILON,
+    AveragePool,
+    BatchNorm,
     Convolution,
     GlobalAveragePool,
     Layer,
     LayerNorm,
     LinearHead,
+    MaxPool,
+    PlainConvolution,
     ReLU,
     Residual,
     Shape,
     flattened,
 )
+from depthlaw.model.moves import moved
 from depthlaw.model.network import Network
-from depthlaw.model.tensors import Array, Tensor
+from depthlaw.model.tensors import Array
 from depthlaw.model.weights import Weights
-from depthlaw.settings.sweep import Recipe
+from depthlaw.settings.sweep import ENGINE_SETTINGS, Recipe
 from depthlaw.support import machine
 
 PREDICT_BATCH = 1024
@@ -86,11 +103,6 @@ class FixedScatter:
         return sums
 
 
-Backward = Callable[[Array, Weights], Array]
-"""Takes the loss's gradient at a layer's output, and returns that at its input. It also stores the gradients of the
-layer's tensors in the `Weights` that it is given."""
-
-
 def convolution(
     layer: Convolution, matrix: Array, scatter: FixedScatter, x: Array, learned: bool, first: bool
 ) -> tuple[Array, Backward]:
@@ -103,54 +115,6 @@ def convolution(
         return None if first else d_y @ matrix.T
 
     return x @ matrix, backward
-
-
-def layer_norm(layer: LayerNorm, weights: Weights, x: Array, xp: ModuleType) -> tuple[Array, Backward]:
-    deviation = xp.sqrt(x.var(axis=1, keepdims=True) + NORM_EPSILON)
-    normed = (x - x.mean(axis=1, keepdims=True)) / deviation
-
-    def backward(d_y: Array, gradient: Weights) -> Array:
-        gradient[layer.gain] = (d_y * normed).sum(axis=0)
-        gradient[layer.bias] = d_y.sum(axis=0)
-        d_normed = d_y * weights[layer.gain]
-        slope = (d_normed * normed).mean(axis=1, keepdims=True)
-        return (d_normed - d_normed.mean(axis=1, keepdims=True) - normed * slope) / deviation
-
-    return normed * weights[layer.gain] + weights[layer.bias], backward
-
-
-def relu(x: Array, xp: ModuleType) -> tuple[Array, Backward]:
-    active = x > 0
-
-    def backward(d_y: Array, gradient: Weights) -> Array:
-        return d_y * active
-
-    return xp.maximum(x, 0), backward
-
-
-def residual(x: Array, branch: Array, branch_backward: Backward) -> tuple[Array, Backward]:
-    def backward(d_y: Array, gradient: Weights) -> Array:
-        return branch_backward(d_y, gradient) + d_y
-
-    return branch + x, backward
-
-
-def global_average_pool(layer: GlobalAveragePool, x: Array) -> tuple[Array, Backward]:
-    positions = layer.input.positions
-
-    def backward(d_y: Array, gradient: Weights) -> Array:
-        return (d_y / positions).repeat(positions, axis=1)
-
-    return x.reshape(len(x), -1, positions).mean(axis=2), backward
-
-
-def linear_head(layer: LinearHead, weights: Weights, x: Array) -> tuple[Array, Backward]:
-    def backward(d_y: Array, gradient: Weights) -> Array:
-        gradient[layer.weight] = x.T @ d_y
-        gradient[layer.bias] = d_y.sum(axis=0)
-        return d_y @ weights[layer.weight].T
-
-    return x @ weights[layer.weight] + weights[layer.bias], backward
 
 
 Matrices = dict[Convolution, Array]
@@ -176,7 +140,7 @@ class DenseStack:
         self.indices: dict[Convolution, Array] = {}
         self.scatters: dict[Convolution, FixedScatter] = {}
         for layer in flattened(self.layers):
-            if isinstance(layer, Convolution):
+            if type(layer) is Convolution:
                 if layer.dilation != 1:
                     raise cannot_train("the dense engine", "a dilated convolution")
                 self.indices[layer], self.scatters[layer] = spread(layer.input, layer.size, layer.channels)
@@ -185,16 +149,18 @@ class DenseStack:
         """Builds the matrix of each convolution. The matrices serve until the weights change."""
         return {layer: weights[layer.kernel][indices] for layer, indices in self.indices.items()}
 
-    def forward(self, weights: Weights, matrices: Matrices, images: Array) -> tuple[Array, Backward]:
-        """Returns the logits, and the backward pass that starts from their gradient."""
-        return self._through(self.layers, weights, matrices, images.reshape(len(images), -1))
+    def forward(
+        self, weights: Weights, matrices: Matrices, images: Array, training: bool = False
+    ) -> tuple[Array, Backward]:
+        """Returns the logits, and the backward pass that starts from their gradient if this is `training`."""
+        return self._through(self.layers, weights, matrices, images.reshape(len(images), -1), training)
 
     def _through(
-        self, layers: Sequence[Layer], weights: Weights, matrices: Matrices, x: Array
+        self, layers: Sequence[Layer], weights: Weights, matrices: Matrices, x: Array, training: bool
     ) -> tuple[Array, Backward]:
         backward_passes = []
         for layer in layers:
-            x, backward_pass = self._layer(layer, weights, matrices, x)
+            x, backward_pass = self._layer(layer, weights, matrices, x, training)
             backward_passes.append(backward_pass)
 
         def backward(d_y: Array, gradient: Weights) -> Array:
@@ -204,87 +170,93 @@ class DenseStack:
 
         return x, backward
 
-    def _layer(self, layer: Layer, weights: Weights, matrices: Matrices, x: Array) -> tuple[Array, Backward]:
+    def _layer(
+        self, layer: Layer, weights: Weights, matrices: Matrices, x: Array, training: bool
+    ) -> tuple[Array, Backward]:
+        first = layer is self.layers[0]
         match layer:
+            case PlainConvolution():
+                return plain_convolution(layer, weights, x, first, self.xp)
             case Convolution():
-                first = layer is self.layers[0]
                 return convolution(layer, matrices[layer], self.scatters[layer], x, self.learned, first)
+            case MaxPool():
+                return max_pool(layer, x, self.xp)
+            case AveragePool():
+                return average_pool(layer, x, self.xp)
+            case BatchNorm():
+                return batch_norm(layer, weights, x, training, self.xp)
             case LayerNorm():
                 return layer_norm(layer, weights, x, self.xp)
             case ReLU():
                 return relu(x, self.xp)
             case Residual():
-                return residual(x, *self._through(layer.branch, weights, matrices, x))
+                return residual(x, *self._through(layer.branch, weights, matrices, x, training))
             case GlobalAveragePool():
                 return global_average_pool(layer, x)
             case LinearHead():
                 return linear_head(layer, weights, x)
         raise cannot_train("the dense engine", f"the layer {type(layer).__name__}")
 
-    def gradient(self, weights: Weights, images: Array, labels: Array) -> tuple[float, Weights]:
-        """Returns the mean cross-entropy of a batch, and its gradient."""
+    def gradient(
+        self, weights: Weights, images: Array, labels: Array, label_smoothing: float = 0, log_shares: Array = 0
+    ) -> tuple[float, Weights]:
+        """Returns the mean cross-entropy of a batch, and its gradient. `log_shares` is added to the logits."""
         xp = self.xp
-        logits, backward = self.forward(weights, self.matrices(weights), images)
+        logits, backward = self.forward(weights, self.matrices(weights), images, training=True)
+        logits = logits + log_shares
         shifted = logits - logits.max(axis=1, keepdims=True)
         odds = xp.exp(shifted)
         total = odds.sum(axis=1, keepdims=True)
-        loss = (xp.log(total[:, 0]) - shifted[xp.arange(len(labels)), labels]).mean()
-        d_logits = (odds / total - (labels[:, None] == xp.arange(logits.shape[1]))) / len(labels)
+        classes = logits.shape[1]
+        is_label = (labels[:, None] == xp.arange(classes)).astype(logits.dtype)
+        targets = (1 - label_smoothing) * is_label + label_smoothing / classes
+        loss = (xp.log(total[:, 0]) - (targets * shifted).sum(axis=1)).mean()
         gradient = Weights(dict.fromkeys(weights.tensors))
-        backward(d_logits, gradient)
+        backward((odds / total - targets) / len(labels), gradient)
         return float(loss), gradient
 
 
-class Adam:
-    """Updates `weights` in place by Adam, with decoupled weight decay."""
-
-    def __init__(self, tensors: Sequence[Tensor], weights: Weights) -> None:
-        self.tensors, self.weights = tensors, weights
-        self.first_moments = weights.map(lambda array: array * 0)
-        self.second_moments = weights.map(lambda array: array * 0)
-
-    def step(self, gradient: Weights, rates: list[list[float]]) -> None:
-        """Takes one step. `rates` is that step's row of `schedule.epoch_rates`."""
-        for tensor in self.tensors:
-            weight, g = self.weights[tensor], gradient[tensor]
-            first, second = self.first_moments[tensor], self.second_moments[tensor]
-            rate, correction, shrink = rates[tensor.rate_group]
-            first[...] = 0.9 * first + 0.1 * g
-            second[...] = 0.999 * second + 0.001 * g * g
-            weight += shrink * weight
-            weight -= rate * first / ((second * correction) ** 0.5 + 1e-8)
-
-
 class DenseTrainer:
+    """Trains in the precision of the initial weights, so with float64 ones it is the reference for other engines."""
+
     def __init__(
-        self, model: DenseStack, batch: int, data: GridData, initial: Sequence[Weights], progress: Progress
+        self, model: DenseStack, recipe: Recipe, data: GridData, initial: Sequence[Weights], progress: Progress
     ) -> None:
-        xp = model.xp
-        self.model, self.batch, self.progress = model, batch, progress
-        self.images, self.labels = xp.asarray(data.images), xp.asarray(data.labels)
-        self.runs = [Adam(model.tensors, weights.map(xp.array)) for weights in initial]
+        self.model, self.recipe, self.data, self.progress = model, recipe, data, progress
+        self.dtype = initial[0].arrays()[0].dtype
+        self.log_shares = model.xp.asarray(data.log_shares(model.layers[-1].output.size)) if recipe.balance else 0
+        convolutions = [layer for layer in flattened(model.layers) if isinstance(layer, Convolution)]
+        by_muon = convolutions if recipe.optimizer == "muon" else []
+        self.runs = [Optimiser(model.tensors, weights.map(model.xp.array), by_muon) for weights in initial]
+
+    def _images(self, indices: np.ndarray, moves: np.ndarray | None = None) -> Array:
+        images = self.data.take(indices)
+        return self.model.xp.asarray(images if moves is None else moved(images, moves), self.dtype)
 
     def _to_host(self, array: Array) -> np.ndarray:
         return np.array(array) if self.model.xp is np else array.get()
 
     @np.errstate(all="ignore")
-    def epoch(self, orders: np.ndarray, rates: np.ndarray) -> np.ndarray:
-        losses = np.zeros(len(self.runs))
-        for start, step_rates in zip(range(0, orders.shape[1], self.batch), rates.tolist(), strict=True):
-            batches = self.model.xp.asarray(orders[:, start : start + self.batch])
-            for at, (run, batch) in enumerate(zip(self.runs, batches, strict=True)):
-                loss, gradient = self.model.gradient(run.weights, self.images[batch], self.labels[batch])
+    def epoch(self, orders: np.ndarray, rates: np.ndarray, moves: np.ndarray | None = None) -> np.ndarray:
+        losses, batch, smoothing = np.zeros(len(self.runs)), self.recipe.batch, self.recipe.label_smoothing
+        for start, step_rates in zip(range(0, orders.shape[1], batch), rates.tolist(), strict=True):
+            places = slice(start, start + batch)
+            for at, (run, indices) in enumerate(zip(self.runs, orders[:, places], strict=True)):
+                images = self._images(indices, None if moves is None else moves[at, places])
+                labels = self.model.xp.asarray(self.data.labels[indices])
+                loss, gradient = self.model.gradient(run.weights, images, labels, smoothing, self.log_shares)
                 run.step(gradient, step_rates)
-                losses[at] += loss * len(batch)
-            self.progress.advance(batches.shape[1], training=True)
+                losses[at] += loss * len(indices)
+            self.progress.advance(len(orders[0, places]), training=True)
         return losses / orders.shape[1]
 
     @np.errstate(all="ignore")
     def predict(self) -> np.ndarray:
-        guesses = np.empty((len(self.runs), len(self.labels)), np.int32)
+        count, batch = len(self.data.labels), PREDICT_BATCH if self.model.indices else self.recipe.batch
+        guesses = np.empty((len(self.runs), count), np.int32)
         matrices = [self.model.matrices(run.weights) for run in self.runs]
-        for start in range(0, len(self.labels), PREDICT_BATCH):
-            images = self.images[start : start + PREDICT_BATCH]
+        for start in range(0, count, batch):
+            images = self._images(np.arange(start, min(start + batch, count)))
             for at, run in enumerate(self.runs):
                 logits = self._to_host(self.model.forward(run.weights, matrices[at], images)[0])
                 guesses[at, start : start + len(images)] = np.where(np.isfinite(logits).all(1), logits.argmax(1), -1)
@@ -297,7 +269,7 @@ class DenseTrainer:
 
 class DenseEngine:
     name = "dense"
-    implements = frozenset({"batch", "outside", "head", "residual", "head_lr", "weight_decay"})
+    implements = ENGINE_SETTINGS - {"model", "kernel", "dilation"} | {"convnet"}
 
     def __init__(self, xp: ModuleType = np) -> None:
         self.xp = xp
@@ -318,6 +290,9 @@ class DenseEngine:
         return machine.free_bytes() if self.xp is np else gpu_free_bytes(self.xp)
 
     def bytes_needed(self, network: Network, recipe: Recipe, runs: int, images: int) -> int:
+        if isinstance(network, LayeredNetwork) and isinstance(network.layers[0], PlainConvolution):
+            # No matrix is built, but each convolution keeps its windows, which are nine times its input.
+            return 4 * (16 * network.activations * min(recipe.batch, images) + 6 * runs * network.values)
         entries = network.hidden * (network.inputs * network.grid**2 + (network.depth > 1) * network.hidden)
         activations = 4 * network.depth * network.hidden * max(PREDICT_BATCH, min(recipe.batch, images))
         return 4 * (entries * (runs * network.depth + 6) + activations + 6 * runs * network.values)
@@ -326,4 +301,4 @@ class DenseEngine:
         self, network: Network, recipe: Recipe, data: GridData, initial: Sequence[Weights], progress: Progress
     ) -> DenseTrainer:
         model = DenseStack(network, recipe.outside == "learned", self.xp)
-        return DenseTrainer(model, recipe.batch, data, initial, progress)
+        return DenseTrainer(model, recipe, data, initial, progress)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from depthlaw.model.code import ModelCode
+from depthlaw.model.convnet import Convnet
 from depthlaw.model.layered import LayeredNetwork
 from depthlaw.model.module_network import ModuleNetwork
 from depthlaw.model.network import Counts
@@ -11,7 +12,10 @@ from depthlaw.model.stack import Stack
 from depthlaw.model.widths import stated_channels
 from depthlaw.settings.sweep import Recipe
 
-LAYERED_FAMILIES: Mapping[str, Callable[[Recipe, int, int, int, int], LayeredNetwork]] = {"stack": Stack.of}
+LAYERED_FAMILIES: Mapping[str, Callable[[Recipe, int, int, int, int], LayeredNetwork]] = {
+    "stack": Stack.of,
+    "convnet": Convnet.of,
+}
 """Each of these models is a list of layers, made from a recipe, a grid, a depth, input channels and classes."""
 
 

@@ -10,6 +10,9 @@ from depthlaw.model.tensors import Array, Constant, HeNormal, Tensor
 
 NORM_EPSILON = 1e-5
 """A norm adds this to the variance before it takes the square root."""
+NORM_IMAGES = 16
+"""In training, a batch norm standardises each run of this many consecutive images of the batch by itself."""
+LEAST_RUNNING_SHARE = 0.1
 
 
 class Shape(NamedTuple):
@@ -47,8 +50,8 @@ class Layer:
 
     @property
     def values(self) -> int:
-        """Counts the numbers that the layer stores."""
-        return sum(math.prod(tensor.shape) for tensor in self.tensors)
+        """Counts the layer's parameters. Running moments are left out, since an export folds them away."""
+        return sum(math.prod(tensor.shape) for tensor in self.tensors if tensor.rate_group is not None)
 
     @property
     def macs(self) -> int:
@@ -108,12 +111,105 @@ class Convolution(Layer):
     def window(self) -> int:
         return 2 * self.padding + 1
 
-    def filters(self, inside: Array, outside: Array) -> Array:
-        """Turns the two parts of `kernel` into the [out, in, row, column] weights of an ordinary convolution.
+    def window_weights(self, kernel: Array) -> Array:
+        """Returns the weights inside the window as [out, in, row, column], which is a view of the kernel's values."""
+        return kernel[:-1].reshape(-1, self.channels, self.size, self.size).swapaxes(0, 1)
+
+    def filters(self, kernel: Array) -> Array:
+        """Turns the kernel's values into the [out, in, row, column] weights of an ordinary convolution.
 
         The result differs by the same amount at every output, which the norm that follows removes.
         """
-        return (inside - outside).reshape(-1, self.channels, self.size, self.size).swapaxes(0, 1)
+        return self.window_weights(kernel) - kernel[-1]
+
+
+@dataclass(frozen=True)
+class PlainConvolution(Convolution):
+    """This is an ordinary convolution, which has no weight outside its window."""
+
+    @property
+    def kernel(self) -> Tensor:
+        """The kernel is [out, in, row, column]."""
+        shape = (self.channels, self.input.channels, self.size, self.size)
+        return Tensor(f"{self.prefix}kernel", shape, KERNELS, HeNormal(self.fan_in))
+
+    def window_weights(self, kernel: Array) -> Array:
+        return kernel
+
+    def filters(self, kernel: Array) -> Array:
+        return kernel
+
+
+@dataclass(frozen=True)
+class MaxPool(Layer):
+    """Keeps the largest element of each square of side `size`. Rows and columns that fill no square are dropped.
+
+    Of equal elements, the first in row-major order gets the gradient.
+    """
+
+    size: int
+
+    @property
+    def output(self) -> Shape:
+        return Shape(self.input.channels, self.input.rows // self.size, self.input.columns // self.size)
+
+    @property
+    def window(self) -> int:
+        return self.size
+
+    @property
+    def stride(self) -> int:
+        return self.size
+
+
+@dataclass(frozen=True)
+class AveragePool(Layer):
+    """Averages a square image down to `side`. Where that does not divide the image, neighbouring windows overlap."""
+
+    side: int
+
+    @property
+    def output(self) -> Shape:
+        return Shape(self.input.channels, self.side, self.side)
+
+    @property
+    def spans(self) -> list[range]:
+        """Lists the rows, and so also the columns, that each output averages, as PyTorch's adaptive pool has them."""
+        rows = self.input.rows
+        return [range(at * rows // self.side, -(-(at + 1) * rows // self.side)) for at in range(self.side)]
+
+    @property
+    def window(self) -> int:
+        return max(map(len, self.spans))
+
+
+@dataclass(frozen=True)
+class BatchNorm(Layer):
+    """Standardises each channel and adds a bias to it. It has no gain, so it folds into a convolution through a pool.
+
+    Training uses the mean and the biased variance of `NORM_IMAGES` images. Predicting uses the running moments.
+    """
+
+    @property
+    def bias(self) -> Tensor:
+        return Tensor(f"{self.prefix}bias", (self.input.channels,), OTHERS, Constant(0))
+
+    @property
+    def mean(self) -> Tensor:
+        return Tensor(f"{self.prefix}mean", (self.input.channels,), None, Constant(0))
+
+    @property
+    def variance(self) -> Tensor:
+        return Tensor(f"{self.prefix}variance", (self.input.channels,), None, Constant(1))
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return self.bias, self.mean, self.variance
+
+
+def running_share(step: int) -> float:
+    """Returns the share of the way that running moments move toward the moments of a step, which counts from 1."""
+    return max(LEAST_RUNNING_SHARE, 1 / step)
 
 
 @dataclass(frozen=True)

@@ -95,6 +95,11 @@ class Network(ABC):
         return self.channels * self.grid**2
 
     @property
+    def activations(self) -> int:
+        """Counts the outputs of all the convolutions for one image, taking each to be as large as the first."""
+        return self.depth * self.hidden
+
+    @property
     def counts(self) -> Counts | None:
         """Gives the costs that were counted by running the network, if it is a PyTorch module."""
         return None

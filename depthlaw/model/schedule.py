@@ -13,6 +13,8 @@ KERNELS, HEAD, OTHERS = range(GROUPS)
 gains and biases."""
 FULL_RATE_FEATURES = 392
 """With `head_lr: scaled`, a head that reads more features than this learns more slowly in proportion."""
+ADAM_SHARE = 0.125
+"""With `optimizer: muon`, the biases and the head keep Adam, at this share of the learning rate."""
 
 
 def epoch_orders(seed: int, images: int) -> Iterator[np.ndarray]:
@@ -46,11 +48,14 @@ def epoch_rates(recipe: Recipe, images: int, features: int) -> Iterator[np.ndarr
     """Yields each epoch's float64 [step, group, 3]: Adam's `lr / (1 - 0.9^t)`, `1 / (1 - 0.999^t)`, and `-lr * decay`.
 
     `features` is how many numbers the head reads. The powers are running products, since `pow` rounds differently from
-    one C library to the next.
+    one C library to the next. Under Muon, which corrects for no bias, the kernels' first number is the plain `lr`.
     """
     steps = -(-images // recipe.batch)
     total = steps * recipe.epochs
     shares = np.array([1, min(1, FULL_RATE_FEATURES / features) if recipe.head_lr == "scaled" else 1, 1])
+    by_adam = np.array([recipe.optimizer == "adam", True, True])
+    if not by_adam.all():
+        shares = shares * np.where(by_adam, ADAM_SHARE, 1)
     decays = np.array([recipe.weight_decay, recipe.weight_decay, 0])
     first = second = 1.0
     for epoch in range(recipe.epochs):
@@ -60,4 +65,5 @@ def epoch_rates(recipe: Recipe, images: int, features: int) -> Iterator[np.ndarr
             rows.append((learning_rate(recipe.lr, step, total, recipe.schedule, recipe.warmup), first, second))
         lrs, firsts, seconds = np.array(rows).T[..., None]
         rates = lrs * shares
-        yield np.stack(np.broadcast_arrays(rates / (1 - firsts), 1 / (1 - seconds), 0 - rates * decays), axis=2)
+        corrected = np.where(by_adam, rates / (1 - firsts), rates)
+        yield np.stack(np.broadcast_arrays(corrected, 1 / (1 - seconds), 0 - rates * decays), axis=2)

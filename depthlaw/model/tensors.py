@@ -35,6 +35,7 @@ class Tensor(NamedTuple):
     name: str
     """The name is unique within a network, and an exported safetensors file stores the tensor under it."""
     shape: tuple[int, ...]
-    rate_group: int
-    """This is `KERNELS`, `HEAD` or `OTHERS` of `schedule`. It chooses the learning rate and the weight decay."""
+    rate_group: int | None
+    """This is `KERNELS`, `HEAD` or `OTHERS` of `schedule`, which chooses the learning rate and the weight decay. It is
+    None for a running moment, which is measured and not trained."""
     initial: Constant | HeNormal

@@ -1,6 +1,7 @@
 """Weights are the values of a network's tensors, by name."""
 
 import hashlib
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -45,7 +46,7 @@ class Weights(NamedArrays):
     @classmethod
     def checked(cls, arrays: Mapping[str, np.ndarray], network: LayeredNetwork) -> "Weights":
         """Puts arrays from a file in the network's order. Raises KeyError or ValueError if they are not its tensors."""
-        if sum(array.size for array in arrays.values()) != network.values:
+        if sum(array.size for array in arrays.values()) != sum(math.prod(each.shape) for each in network.tensors):
             raise ValueError("the count of values differs")
         return cls({each.name: arrays[each.name].astype(np.float32).reshape(each.shape) for each in network.tensors})
 

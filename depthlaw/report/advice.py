@@ -11,7 +11,7 @@ from depthlaw.report.scale import depth_list, exact, listed
 from depthlaw.report.subject import Report
 from depthlaw.search.find import seconds_to_go_on
 from depthlaw.settings.find import FindConfig
-from depthlaw.settings.sweep import MAX_GRID, NEUTRAL, Goal, RunRange
+from depthlaw.settings.sweep import MAX_STACK_GRID, NEUTRAL, Goal, RunRange
 from depthlaw.store.experiment import read_experiment_manifest
 from depthlaw.support.terminal import duration
 
@@ -107,7 +107,7 @@ def _change(report: Report, step: NextStep, flags: dict[str, Any]) -> tuple[str,
         longer = {"epochs": 4 * report.series.settings.epochs}
         return "Check the labels. If they are right, longer training may beat chance", longer | untuned
     if step.kind == "grids":
-        largest = min(MAX_GRID // 2, *report.series.manifest.data.shape[:2]) if report.series else SCRIPT_SIDE
+        largest = min(MAX_STACK_GRID // 2, *report.series.manifest.data.shape[:2]) if report.series else SCRIPT_SIDE
         grids = flags["grids"] | {max(2, largest // part) for part in (1, 2, 4)}
         return "More grids would show whether the best depth moves", {"grids": grids}
     if step.kind == "depths":

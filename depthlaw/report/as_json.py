@@ -93,7 +93,7 @@ def describe(report: Report) -> dict[str, Any]:
         "arms": {f"{arm.grid}/{arm.depth}": _arm(report, arm) for arm in report.arms},
         "variant": series.variant.values if series and series.variant else None,
         "tuned": tuned,
-        "settings": series and dict(series.settings) | ({tuned: None} if tuned else {}),
+        "settings": series and series.settings.listed() | ({tuned: None} if tuned else {}),
         "data": series and series.manifest.data.model_dump(),
         "missing_runs": series and len(series.missing),
     }

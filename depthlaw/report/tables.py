@@ -210,7 +210,9 @@ def provenance(report: Report) -> dict[str, str]:
     runs, data, settings = report.series.all_runs(), report.series.manifest.data, report.series.settings
     days = sorted({run.finished.date().isoformat() for run in runs})
     facts = {
-        key: "tuned" if key == report.series.tuned else as_text(value) for key, value in settings if value is not None
+        key: "tuned" if key == report.series.tuned else as_text(value)
+        for key, value in settings.listed().items()
+        if value is not None
     }
     return facts | {
         "data": f"{data.name}: {data.images:,} images, {len(data.classes):,} classes",

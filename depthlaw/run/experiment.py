@@ -8,7 +8,7 @@ from depthlaw.errors import DepthlawError
 from depthlaw.search.base import Setup
 from depthlaw.search.tune import Place
 from depthlaw.settings.request import Request
-from depthlaw.settings.sweep import NEUTRAL, TORCH_ONLY, RunRange, SweepConfig
+from depthlaw.settings.sweep import ENGINE_SETTINGS, NEUTRAL, RunRange, SweepConfig
 from depthlaw.store.experiment import (
     TUNING,
     Choice,
@@ -57,11 +57,15 @@ def describe_experiment(
         raise DepthlawError("two datasets or models have the same name, which tells variants apart. Rename one.")
 
     # A variant with no shortcuts, or of another model, lacks settings that the others share.
-    fullest = max(setups, key=lambda setup: (not setup.training.lacking(), setup.training.residual))
+    fullest = max(setups, key=lambda setup: (-len(setup.training.lacking()), setup.training.residual))
     training, settings = fullest.training, fullest.settings
     shared = {key: value for key, value in training.as_stored().items() if value != NEUTRAL[key]}
+    shared |= {
+        key: value for setup in setups for key, value in setup.training.changed().items() if key in training.lacking()
+    }
     shared["data"] = fullest.dataset.sha256 if "split" in keys else settings.data
-    shared["arithmetic"] = fullest.changed(**{key: NEUTRAL[key] for key in TORCH_ONLY if key in keys}).arithmetic
+    unlisted = training.model_copy(update={key: NEUTRAL[key] for key in ENGINE_SETTINGS if key in keys})
+    shared["arithmetic"] = replace(fullest, training=unlisted).arithmetic
     if settings.model_sha256 and "model" not in keys:
         shared |= {"model": settings.model, "model_sha256": settings.model_sha256}
     shared |= training.model_dump(include={"n_train", "n_test"}, exclude_none=True)

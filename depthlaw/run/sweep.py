@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from depthlaw.data.splits import split_dataset, usual_split
+from depthlaw.engines.choice import inexact_engine
 from depthlaw.errors import DepthlawError
 from depthlaw.run.experiment import borrowed_choices, describe_experiment, open_experiment, variants_of
 from depthlaw.run.inputs import Inputs
@@ -76,6 +77,6 @@ class Sweep(Runner):
         except DepthlawError:
             usual = {}
         changed |= {key: size for key in ("n_train", "n_test") if (size := getattr(settings, key)) != usual.get(key)}
-        if (engine := config.inexact_engine(config.engine)) != config.inexact_engine(base.engine):
+        if (engine := inexact_engine(config, config.engine)) != inexact_engine(config, base.engine):
             changed["engine"] = engine if engine == config.engine else "fast"
         return changed

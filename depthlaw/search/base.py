@@ -8,6 +8,7 @@ import numpy as np
 
 from depthlaw.data.dataset import Dataset
 from depthlaw.data.splits import split_dataset
+from depthlaw.engines.choice import inexact_engine
 from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.errors import require_torch
 from depthlaw.model.code import ModelCode
@@ -39,7 +40,7 @@ class Setup:
 
     @property
     def arithmetic(self) -> str:
-        return self.training.inexact_engine(self.source.engine) or ARITHMETIC
+        return inexact_engine(self.training, self.source.engine) or ARITHMETIC
 
     @cached_property
     def manifest(self) -> Manifest:

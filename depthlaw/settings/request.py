@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from depthlaw.errors import DepthlawError
 from depthlaw.settings.declare import flag_name
 from depthlaw.settings.options import find_config, read_yaml, valid_part, validate
-from depthlaw.settings.sweep import MAX_RUNS, NEUTRAL, STACK_ONLY, WIDTHS, RunRange, SweepConfig
+from depthlaw.settings.sweep import MAX_RUNS, NEUTRAL, WIDTHS, RunRange, SweepConfig, settings_lacked_by
 from depthlaw.settings.values import is_list
 
 MAX_VARIANTS = 64
@@ -60,8 +60,11 @@ def load_request(config: str | Path | None = None, **flags: Any) -> Request:
         chosen = dict(zip(lists, values, strict=True))
         if len(lists.get("residual", ())) > 1 and _is_false(chosen["residual"]):
             chosen["branch_gain"] = "one"  # it scales the shortcuts' branches, and this variant has none
-        if len(lists.get("model", ())) > 1 and "stack" in lists["model"] and chosen["model"] != "stack":
-            chosen |= {key: NEUTRAL[key] for key in STACK_ONLY}  # those are for the stack beside it
+        if "model" in lists:
+            # A setting that only some of the listed models have is for those.
+            lacked = [set(settings_lacked_by(str(model))) for model in lists["model"]]
+            for_others = set(settings_lacked_by(str(chosen["model"]))) - set.intersection(*lacked)
+            chosen |= {key: NEUTRAL[key] for key in for_others}
         from_flags = {key: value for key, value in chosen.items() if key in flags}
         return validate(SweepConfig, stored | chosen, flags | from_flags, path)
 

@@ -10,10 +10,12 @@ from depthlaw.settings.declare import BOOLEAN, Options, Setting
 from depthlaw.settings.reading import Reading
 from depthlaw.settings.values import MAX_LIST, REAL, WHOLE, WHOLE_SET, Count, Jobs, Rate, Seed, Share, Text
 
-MAX_GRID = 64
+MAX_GRID = 256
+MAX_STACK_GRID = 64
 MAX_DEPTH = 64
 MAX_RUNS = MAX_LIST
 HIDDEN_TARGET = 3136
+CONVNET_CHANNELS = 32
 WIDTHS = ("hidden_target", "channels", "values_target", "macs_target")
 """The ways to set the width, of which a study has one."""
 
@@ -41,8 +43,8 @@ Out = Annotated[Path | None, Setting("DIR", "The folder for the results.", "one 
 
 
 def _model(name: str) -> str:
-    if name not in ("stack", "resnet", "plain") and not re.fullmatch(r".+\.py:\w+", name):
-        raise ValueError("must be stack, resnet, plain or FILE.py:FUNCTION")
+    if name not in ("stack", "convnet", "resnet", "plain") and not re.fullmatch(r".+\.py:\w+", name):
+        raise ValueError("must be stack, convnet, resnet, plain or FILE.py:FUNCTION")
     return name
 
 
@@ -52,13 +54,19 @@ def _odd(size: int) -> int:
     return size
 
 
+def _pixels_or_share(shift: float) -> int | float:
+    if shift > 1 and not shift.is_integer():
+        raise ValueError("must be a whole number of pixels, or a share of the side below 1")
+    return int(shift) if shift.is_integer() else shift
+
+
 ModelChoice = Annotated[
     Text,
     AfterValidator(_model),
     Setting(
         "NAME",
-        "The network: stack (convolutions of one width), resnet, plain (resnet without shortcuts), or your own "
-        "FILE.py:FUNCTION.",
+        "The network: stack (convolutions of one width), convnet (with pooling and batch norm), resnet, plain (resnet "
+        "without shortcuts), or your own FILE.py:FUNCTION.",
         axis=True,
         engine=True,
         format=2,
@@ -77,8 +85,17 @@ Dilation = Annotated[
         "N", "The dilation of the stack's convolutions. With 1, a kernel has no gaps.", axis=True, engine=True, format=2
     ),
 ]
-STACK_ONLY = ("outside", "head", "residual", "branch_gain", "kernel", "dilation")
-TORCH_ONLY = ("model", "kernel", "dilation")
+OWN_SETTINGS = {
+    "stack": ("outside", "head", "residual", "branch_gain", "kernel", "dilation"),
+    "convnet": ("downsample",),
+}
+"""Only the model that they are listed under has these settings."""
+
+
+def settings_lacked_by(model: str) -> tuple[str, ...]:
+    """Lists the settings that a model does not have. A convnet's layers shrink, so it has no one hidden size."""
+    of_others = tuple(key for owner, keys in OWN_SETTINGS.items() if owner != model for key in keys)
+    return (*of_others, "hidden_target") if model == "convnet" else of_others
 
 
 class RunKey(NamedTuple):
@@ -108,7 +125,7 @@ class Recipe(Options):
     batch: Annotated[
         Count, Setting("N", "The batch size. An epoch's last batch may be smaller.", axis=True, engine=True)
     ] = 128
-    lr: Annotated[Rate, Setting("RATE", "Adam's learning rate.", axis=True)] = 1e-3
+    lr: Annotated[Rate, Setting("RATE", "The learning rate.", axis=True)] = 1e-3
     schedule: Annotated[
         Literal["constant", "linear"],
         Setting(
@@ -127,7 +144,13 @@ class Recipe(Options):
         ),
     ] = None
     channels: Annotated[
-        Count | None, Setting("N", "The channels of every layer at every grid, in place of hidden_target.", axis=True)
+        Count | None,
+        Setting(
+            "N",
+            "The channels of every layer at every grid, in place of hidden_target. A convnet's later layers have more.",
+            f"{CONVNET_CHANNELS} for a convnet",
+            axis=True,
+        ),
     ] = None
     outside: Annotated[
         Literal["learned", "zero"],
@@ -222,6 +245,64 @@ class Recipe(Options):
         Count | None,
         Setting("N", "The position in the shuffled data at which the held-out images start.", "n_train", format=2),
     ] = None
+    downsample: Annotated[
+        bool,
+        Setting(
+            BOOLEAN,
+            "With false, all the layers of a convnet keep the grid's side and one width.",
+            axis=True,
+            engine=True,
+            format=3,
+        ),
+    ] = True
+    optimizer: Annotated[
+        Literal["adam", "muon"],
+        Setting(
+            "adam|muon",
+            "With muon, the kernels take Muon's step at lr, and the other weights keep Adam at an eighth of lr.",
+            axis=True,
+            engine=True,
+            format=3,
+        ),
+    ] = "adam"
+    flip: Annotated[
+        bool,
+        Setting(
+            BOOLEAN,
+            "Mirror each training image, left to right, in every other epoch.",
+            axis=True,
+            engine=True,
+            format=3,
+        ),
+    ] = False
+    shift: Annotated[
+        float,
+        Field(ge=0, lt=MAX_GRID),
+        REAL,
+        AfterValidator(_pixels_or_share),
+        Setting(
+            "N|SHARE",
+            "Shift each training image at random by up to this many pixels. A number below 1 is a share of the grid.",
+            axis=True,
+            engine=True,
+            format=3,
+        ),
+    ] = 0
+    label_smoothing: Annotated[
+        Share,
+        Field(lt=1),
+        Setting("SHARE", "The share of each label that is spread over all classes.", axis=True, engine=True, format=3),
+    ] = 0.0
+    balance: Annotated[
+        bool,
+        Setting(
+            BOOLEAN,
+            "Keep rare classes from being neglected: in training, add the log of each class's share to its logit.",
+            axis=True,
+            engine=True,
+            format=3,
+        ),
+    ] = False
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -229,27 +310,32 @@ class Recipe(Options):
             raise ValueError(f"{given[0]} and {given[1]} both set the width. Give one of them.")
         if self.branch_gain == "scaled" and not self.residual:
             raise ValueError("branch_gain scaled needs shortcuts. Add --residual, or leave it out.")
-        if given := [key for key in self.lacking() if getattr(self, key) != Recipe.model_fields[key].default]:
-            raise ValueError(f"{given[0]} is a setting of the stack, and {self.model} has none. Leave it out.")
+        for key in self.lacking():
+            if getattr(self, key) != Recipe.model_fields[key].default:
+                owner = next((model for model, keys in OWN_SETTINGS.items() if key in keys), "stack")
+                cure = "Give --channels or --macs-target instead." if key in WIDTHS else "Leave it out."
+                raise ValueError(f"{key} is a setting of the {owner}, and {self.model} has none. {cure}")
         return self
 
     def lacking(self) -> tuple[str, ...]:
         """The settings that this model does not have."""
-        return () if self.model == "stack" else STACK_ONLY
+        return settings_lacked_by(self.model)
 
     def is_users_model(self) -> bool:
         return ":" in self.model
 
-    def inexact_engine(self, engine: str) -> str | None:
-        """The engine that would train this recipe when `engine` is asked for, if it is not a bit-exact one."""
-        if engine == "auto" and not self.changed().keys().isdisjoint(TORCH_ONLY):
-            return "torch"
-        return engine if engine in ("dense", "torch") else None
+    def largest_grid(self) -> int:
+        return MAX_STACK_GRID if self.model == "stack" else MAX_GRID
+
+    def shift_pixels(self, grid: int) -> int:
+        """Returns the largest shift at a grid. A share of the side is rounded to the nearest pixel."""
+        return int(self.shift) if self.shift >= 1 else min(int(self.shift * grid + 0.5), grid - 1)
 
     def as_stored(self) -> dict[str, Any]:
         """The recipe's settings with the default width spelled out, as a study stores them."""
         recipe = {key: getattr(self, key) for key in Recipe.model_fields}
-        return recipe if any(recipe[key] for key in WIDTHS) else recipe | {"hidden_target": HIDDEN_TARGET}
+        width = {"channels": CONVNET_CHANNELS} if self.model == "convnet" else {"hidden_target": HIDDEN_TARGET}
+        return recipe if any(recipe[key] for key in WIDTHS) else recipe | width
 
 
 class Settings(Recipe):
@@ -269,9 +355,13 @@ class Settings(Recipe):
 
     def format(self) -> int:
         """The earliest result format that can hold these settings."""
-        if self.split == "stratified":
+        if self.split == "stratified" or self.model == "convnet":
             return 3
         return max((each.format for key, each in LATER.items() if getattr(self, key) != NEUTRAL[key]), default=1)
+
+    def listed(self) -> dict[str, Any]:
+        """The settings as reports list them: those of format 3 appear only where they are not neutral."""
+        return {key: value for key, value in self if key not in LATER or LATER[key].format < 3 or value != NEUTRAL[key]}
 
     @model_serializer(mode="wrap")
     def _without_later_neutrals(self, handler: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -281,13 +371,18 @@ class Settings(Recipe):
 
 NEUTRAL = dict(Recipe())
 LATER = {key: setting for key, setting in Recipe.declared().items() if setting.format > 1}
+ENGINE_SETTINGS = frozenset(key for key, setting in Recipe.declared().items() if setting.engine)
 
 
 class RunRange(Options):
     """Every combination of some grids, depths and seeds."""
 
     grids: Annotated[
-        Grids, Setting("N...", "The sizes to shrink the images to, as sides from 2 to 64 and at most the images' own.")
+        Grids,
+        Setting(
+            "N...",
+            "The sizes to shrink the images to, as sides from 2 to 256 (64 for the stack) and at most their own.",
+        ),
     ] = (7, 14, 28)
     depths: Annotated[
         tuple[Annotated[int, Field(ge=1, le=MAX_DEPTH)], ...],
@@ -377,6 +472,20 @@ class SweepConfig(Placement, Training, DataChoice, RunRange):
     ] = None
     out: Out = None
     publish: Annotated[bool, Setting(BOOLEAN, "Allow this sweep to add runs to a study in results/published.")] = False
+
+    @model_validator(mode="after")
+    def _fits_the_grids(self) -> Self:
+        if self.grids[-1] > self.largest_grid():
+            raise ValueError(
+                f"grids must be at most {self.largest_grid()} for the {self.model}; got {self.grids[-1]}. "
+                "Give smaller --grids, or --model convnet."
+            )
+        if self.shift >= self.grids[0]:
+            raise ValueError(
+                f"shift {self.shift} would move an image out of grid {self.grids[0]}. Give fewer pixels, or a share of "
+                "the side such as --shift 0.0625."
+            )
+        return self
 
     def training(self) -> Training:
         return Training(**self.model_dump(include=set(Training.model_fields)))

@@ -6,27 +6,29 @@ from contextlib import contextmanager, nullcontext
 import numpy as np
 import torch
 
-from depthlaw.data.grids import GridData
+from depthlaw.data.grids import MOST_HELD_BYTES, GridData
 from depthlaw.engines.base import Progress
 from depthlaw.engines.pytorch.devices import choose_device, device_name, one_thread
+from depthlaw.engines.pytorch.grid_inputs import GridInputs
 from depthlaw.engines.pytorch.measure import find_draws
 from depthlaw.engines.pytorch.modules import module_to_train, users_code, weights_of, where
 from depthlaw.engines.pytorch.randomness import RandomStream
 from depthlaw.engines.pytorch.trainer import Guard, Method, ModuleTrainer, Phase, classify
-from depthlaw.model.schedule import batch_sizes
-from depthlaw.model.stack import Stack
+from depthlaw.model.moves import source_lines
+from depthlaw.model.network import Network
+from depthlaw.model.schedule import GROUPS, KERNELS, batch_sizes
 from depthlaw.model.weights import ModuleState, Weights
-from depthlaw.settings.sweep import Recipe
+from depthlaw.settings.sweep import ENGINE_SETTINGS, Recipe
 from depthlaw.support import machine
 
 PREDICT_BATCH = 256
+PREDICT_PIXELS = 1 << 20
+"""Large images are predicted in smaller batches, which have about this many pixels."""
 
 
 class TorchEngine:
     name = "torch"
-    implements = frozenset(
-        {"batch", "outside", "head", "residual", "head_lr", "weight_decay", "model", "kernel", "dilation"}
-    )
+    implements = ENGINE_SETTINGS
 
     def __init__(self, device: str = "auto") -> None:
         self.device = choose_device(device)
@@ -47,16 +49,22 @@ class TorchEngine:
     def free_bytes(self) -> int:
         return machine.free_bytes() if self.device.type == "cpu" else torch.cuda.mem_get_info(self.device)[0]
 
-    def bytes_needed(self, stack: Stack, recipe: Recipe, runs: int, images: int) -> int:
+    def bytes_needed(self, network: Network, recipe: Recipe, runs: int, images: int) -> int:
         """Guesses the memory, taking the module's layers to be about as large as the stack's."""
-        activations = 6 * stack.depth * stack.hidden * min(recipe.batch, images)
-        return 4 * (activations + 6 * runs * stack.values + images * stack.inputs * stack.grid**2)
+        activations = 6 * network.activations * min(recipe.batch, images)
+        held = min(4 * images * network.inputs * network.grid**2, MOST_HELD_BYTES)
+        return 4 * (activations + 6 * runs * network.values) + held
 
     def trainer(
-        self, stack: Stack, recipe: Recipe, data: GridData, initial: Sequence[Weights | ModuleState], progress: Progress
+        self,
+        network: Network,
+        recipe: Recipe,
+        data: GridData,
+        initial: Sequence[Weights | ModuleState],
+        progress: Progress,
     ) -> "TorchTrainer":
         (state,) = initial  # since `most_runs` is 1
-        return TorchTrainer(self.device, stack, recipe, data, state, progress)
+        return TorchTrainer(self.device, network, recipe, data, state, progress)
 
 
 class TorchTrainer:
@@ -65,34 +73,40 @@ class TorchTrainer:
     def __init__(
         self,
         device: torch.device,
-        stack: Stack,
+        network: Network,
         recipe: Recipe,
         data: GridData,
         initial: Weights | ModuleState,
         progress: Progress,
     ) -> None:
-        self.batch, self.progress, self.steps = recipe.batch, progress, 0
-        method, guard = Method("adam", recipe.weight_decay), _guard(stack, initial, device)
-        with one_thread(), users_code(stack.code, where(stack)):
-            images = torch.from_numpy(data.images).to(device)
-            module = module_to_train(stack, recipe, initial).to(device)
-            self.trainer = ModuleTrainer(module, method, images, data.labels, guard=guard)
+        self.recipe, self.grid, self.progress, self.steps = recipe, network.grid, progress, 0
+        method = Method(recipe.optimizer, recipe.weight_decay, recipe.label_smoothing)
+        guard = _guard(network, initial, device)
+        log_shares = data.log_shares(network.classes) if recipe.balance else None
+        with one_thread(), users_code(network.code, where(network)):
+            self.inputs = GridInputs(data, device)
+            module = module_to_train(network, recipe, initial).to(device)
+            self.trainer = ModuleTrainer(module, method, self.inputs, data.labels, guard=guard, log_shares=log_shares)
 
-    def epoch(self, orders: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    def epoch(self, orders: np.ndarray, rates: np.ndarray, moves: np.ndarray | None = None) -> np.ndarray:
         # `rates` has Adam's first bias correction in it, which AdamW would make a second time.
-        corrections = [[1 - 0.9 ** (self.steps + step + 1)] for step in range(len(rates))]
+        corrections = np.array([[1 - 0.9 ** (self.steps + step + 1)] * GROUPS for step in range(len(rates))])
+        if self.recipe.optimizer == "muon":
+            corrections[:, KERNELS] = 1
         (order,), learning_rates = orders, (rates[..., 0] * corrections).tolist()
+        lines = None if moves is None else torch.from_numpy(source_lines(moves[0], self.grid))
         self.steps += len(rates)
         with one_thread():
-            for images in self.trainer.epoch(order, batch_sizes(len(order), self.batch), learning_rates):
+            for images in self.trainer.epoch(order, batch_sizes(len(order), self.recipe.batch), learning_rates, lines):
                 self.progress.advance(images, training=True)
         return self.trainer.totals[:1].cpu().numpy() / len(order)
 
     def predict(self) -> np.ndarray:
         def batches() -> Iterator[torch.Tensor]:
-            for images in self.trainer.images.split(PREDICT_BATCH):
-                yield images.clone()  # a user's module may change its input in place
-                self.progress.advance(len(images), training=False)
+            size = min(PREDICT_BATCH, max(self.recipe.batch, PREDICT_PIXELS // self.grid**2))
+            for indices in torch.arange(len(self.trainer.labels), device=self.inputs.device).split(size):
+                yield self.inputs.batch(indices)
+                self.progress.advance(len(indices), training=False)
 
         with one_thread():
             return classify(self.trainer.module, batches(), self.trainer.guard)[None]
@@ -101,9 +115,9 @@ class TorchTrainer:
         return [weights_of(self.trainer.module)]
 
 
-def _guard(stack: Stack, initial: Weights | ModuleState, device: torch.device) -> Guard:
+def _guard(network: Network, initial: Weights | ModuleState, device: torch.device) -> Guard:
     """Words the errors of a user's module. A phase that draws random numbers takes turns with those of other runs."""
-    draws = find_draws(stack)
+    draws = find_draws(network)
     draws_in = {"forward": draws.forward or draws.backward, "backward": draws.backward, "predicting": draws.predicting}
     # The seed is mixed, so that training does not draw again the numbers that made the initial weights.
     seed = np.random.SeedSequence(initial.seed if isinstance(initial, ModuleState) else 0)
@@ -112,7 +126,7 @@ def _guard(stack: Stack, initial: Weights | ModuleState, device: torch.device) -
     @contextmanager
     def guard(phase: Phase) -> Iterator[None]:
         doing = "in predicting" if phase == "predicting" else "in training"
-        with users_code(stack.code, doing), stream.active() if draws_in.get(phase) else nullcontext():
+        with users_code(network.code, doing), stream.active() if draws_in.get(phase) else nullcontext():
             yield
 
     return guard

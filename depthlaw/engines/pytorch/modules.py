@@ -128,13 +128,11 @@ def weights_of(module: nn.Module) -> Weights | ModuleState:
 
 def parameter_groups(module: nn.Module) -> list[list[nn.Parameter]]:
     """Returns the parameters of each rate group, in the order in which `schedule.epoch_rates` has the groups."""
-    groups: dict[int, list[nn.Parameter]] = {KERNELS: [], HEAD: [], OTHERS: []}
     if isinstance(module, LayeredModule):
-        for tensor in module.tensors:
-            groups[tensor.rate_group].append(module.parameter(tensor))
-    else:
-        head = head_of(module)
-        for parameter in module.parameters():
-            group = KERNELS if parameter.dim() > 1 else OTHERS
-            groups[HEAD if parameter is head else group].append(parameter)
+        return [module.parameters_of(group) for group in (KERNELS, HEAD, OTHERS)]
+    groups: dict[int, list[nn.Parameter]] = {KERNELS: [], HEAD: [], OTHERS: []}
+    head = head_of(module)
+    for parameter in module.parameters():
+        group = KERNELS if parameter.dim() > 1 else OTHERS
+        groups[HEAD if parameter is head else group].append(parameter)
     return list(groups.values())

@@ -1,0 +1,14 @@
+# The convnet with a recipe that trains it well, at equal cost for every depth. Turn flip off for digits and text.
+model: convnet
+grids: [14, 28]
+depths: [2, 3, 4, 6]
+seeds: [0, 1]
+macs_target: 2e6
+epochs: 8
+optimizer: muon
+lr: 0.15
+schedule: linear
+warmup: 0.2
+head_lr: scaled
+flip: true
+shift: 0.0625

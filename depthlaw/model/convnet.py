@@ -1,0 +1,113 @@
+"""The convnet is the family for practical use: its layers get smaller and wider, and its depth is still one number."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from depthlaw.model.layered import LayeredNetwork, Stage
+from depthlaw.model.layers import AveragePool, BatchNorm, Layer, LinearHead, MaxPool, PlainConvolution, ReLU, Shape
+from depthlaw.model.widths import MOST_FITTED_CHANNELS, REMEMBERED_NETWORKS, fitted, most_channels
+from depthlaw.settings.sweep import Recipe
+
+LARGEST_LAST_SIDE = 5
+"""Sides halve until they are no larger than this."""
+AVERAGED_SIDE = 4
+"""Without downsampling, the head reads the last layer averaged to this side."""
+CHANNEL_PARTS = 1 << 12
+"""The step from one value of `channels` to the next is divided into this many parts."""
+LEAST_SHARE_OF_TARGET = 0.85
+
+
+class Block(NamedTuple):
+    """A block is a 3x3 convolution of a square image, a max-pool, a batch norm and a ReLU."""
+
+    side: int
+    inputs: int
+    channels: int
+    pool: int
+    """This is the window and the stride of the max-pool. With 1 there is none."""
+
+    def layers(self) -> tuple[Layer, ...]:
+        convolution = PlainConvolution(Shape(self.inputs, self.side, self.side), self.channels)
+        pool = MaxPool(convolution.output, self.pool)
+        return convolution, *([pool] if self.pool > 1 else []), BatchNorm(pool.output), ReLU(pool.output)
+
+
+@dataclass(frozen=True)
+class Convnet(LayeredNetwork):
+    """A convnet is `depth` blocks and a linear head. The first block sees the grid, and the head a side of at most 5.
+
+    Blocks have `channels` channels at the grid's side and at half of it, and twice as many at each further halving.
+    """
+
+    downsample: bool = True
+    """If this is not set, every block keeps the grid's side and the first block's width."""
+    extra_parts: int = 0
+    """The blocks after the first are widened as if `channels` were larger by this many `CHANNEL_PARTS`."""
+
+    @classmethod
+    def of(cls, recipe: Recipe, grid: int, depth: int, inputs: int, classes: int) -> "Convnet":
+        """Returns the convnet that a recipe trains at this grid and depth."""
+        convnet = cls(grid, depth, recipe.as_stored()["channels"] or 1, inputs, classes, recipe.downsample)
+        return _filling(convnet, recipe.values_target, recipe.macs_target)
+
+    @property
+    def model(self) -> str:
+        return "convnet"
+
+    def _halvings(self) -> list[int]:
+        """Says how many times the grid has been halved before each block, and then before the head.
+
+        The blocks after the first share the smaller sides evenly, and the smallest sides get those that are left over.
+        """
+        last = 0
+        while self.downsample and self.grid >> last > LARGEST_LAST_SIDE:
+            last += 1
+        later = [last - turn % last if last else 0 for turn in range(self.depth - 1)]
+        return [0, *sorted(later), last]
+
+    @cached_property
+    def blocks(self) -> tuple[Block, ...]:
+        halvings, blocks = self._halvings(), list[Block]()
+        for index in range(self.depth):
+            multiple = 1 << max(0, halvings[index] - 1)
+            # Each block rounds up at a different point, so the cost grows in small steps.
+            extra = (multiple * self.extra_parts + index * CHANNEL_PARTS // self.depth) // CHANNEL_PARTS
+            inputs, extra = (blocks[-1].channels, extra) if blocks else (self.inputs, 0)
+            pool = 1 << (halvings[index + 1] - halvings[index])
+            blocks.append(Block(self.grid >> halvings[index], inputs, multiple * self.channels + extra, pool))
+        return tuple(blocks)
+
+    def stages(self) -> list[Stage]:
+        return [Stage(block.layers()) for block in self.blocks]
+
+    def head(self) -> list[Layer]:
+        last = self.blocks[-1].layers()[-1].output
+        if self.downsample or self.grid <= AVERAGED_SIDE:
+            return [LinearHead(last, self.classes)]
+        pool = AveragePool(last, AVERAGED_SIDE)
+        return [pool, LinearHead(pool.output, self.classes)]
+
+    @cached_property
+    def activations(self) -> int:
+        return sum(block.channels * block.side**2 for block in self.blocks)
+
+
+@lru_cache(REMEMBERED_NETWORKS)
+def _filling(convnet: Convnet, values_target: int | None, macs_target: int | None) -> Convnet:
+    """Returns the convnet with the most channels that the target allows, and later blocks that use up the rest of it.
+
+    A convnet that does not downsample keeps one width for all its blocks, unless that leaves much of the target unused.
+    """
+    whole = fitted(convnet, values_target, macs_target)
+    if not (target := values_target or macs_target) or not whole.channels or whole.depth == 1:
+        return whole
+
+    def cost(parts: int) -> int:
+        widened = replace(whole, extra_parts=parts)
+        return widened.values if values_target else widened.macs
+
+    if not whole.downsample and cost(0) >= LEAST_SHARE_OF_TARGET * target:
+        return whole
+    parts = most_channels(lambda parts: cost(parts) <= target, MOST_FITTED_CHANNELS)
+    return replace(whole, extra_parts=parts)
