@@ -38,7 +38,7 @@ def _training_for(config: FindConfig, dataset: Dataset) -> Training:
 
 
 class Find(Runner):
-    """Making one reads the data and starts the clock, and writes nothing."""
+    """One `depthlaw find`. Making it reads the data and starts the clock, but writes nothing."""
 
     search: FindSearch
 
@@ -82,7 +82,7 @@ class Find(Runner):
         return []
 
     def answer(self) -> Series:
-        """The scoring runs so far, of which there must be some."""
+        """The series of the scoring runs so far. It is an error if there are none."""
         if not (found := [series for series in series_of(self.trials) if series.runs]):
             raise DepthlawError("no depth has a result yet. Run it again to go on, or give more --time.")
         return found[0]

@@ -18,7 +18,7 @@ from depthlaw.store.study import Source
 class Inputs:
     def __init__(self, flags: dict[str, Any]) -> None:
         self.flags = flags
-        """With a name in place of any `data=(images, labels)`."""
+        """The settings that were given, with a name in place of any `data=(images, labels)`."""
         self._datasets: dict[str, Dataset] = {}
         self._code: dict[str, ModelCode | None] = {}
         data: Any = flags.get("data")

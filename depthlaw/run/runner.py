@@ -23,11 +23,11 @@ PATIENCE = 10
 
 class Update(NamedTuple):
     runs: list[tuple[Setup, Run]]
-    """Those that were just stored."""
+    """The runs that were just stored."""
     work_done: float
-    """From 0 to 1."""
+    """The share of the work that is done, from 0 to 1."""
     runs_left: int
-    """As far as is known, since tuning can add to them."""
+    """The runs that are still to train. Tuning may add more."""
 
 
 class Runner:
@@ -56,7 +56,7 @@ class Runner:
         return {setup: keys for setup, keys in missing.items() if keys}
 
     def workers(self) -> tuple[Workers, str | None]:
-        """Also says why a GPU goes unused, if one does."""
+        """The workers to train on, and why a GPU goes unused if one does."""
         on_torch = all(setup.settings.arithmetic == "torch" for setup in self.search.setups)
         return find_workers(self.where.model_copy(update={"engine": "torch"} if on_torch else {}), self.datasets)
 

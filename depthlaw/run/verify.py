@@ -26,7 +26,7 @@ FEW = 3
 
 
 def difference(stored: Run, again: Run) -> str | None:
-    """The first thing that differs, in the order in which one leads to the next."""
+    """Why a run that was trained again differs from the stored one, or None. It names the earliest cause."""
     causes = {
         "different data: the scaled images differ": stored.hashes.data != again.hashes.data,
         "different initial weights: NumPy drew other numbers": stored.hashes.initial != again.hashes.initial,
@@ -43,7 +43,7 @@ def _scores(run: Run) -> tuple[object, ...]:
 
 
 def _same_losses(stored: Run, again: Run) -> bool:
-    """A loss goes through the C library's logarithm, so its last stored decimal may differ between machines."""
+    """Whether the losses agree but for their last decimal, which depends on the C library's logarithm."""
     first, second = (np.array(run.loss, float) for run in (stored, again))
     return first.shape == second.shape and np.allclose(first, second, rtol=1e-12, atol=1.5e-6, equal_nan=True)
 

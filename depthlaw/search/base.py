@@ -44,7 +44,7 @@ class Setup:
 
     @cached_property
     def manifest(self) -> Manifest:
-        """With the sizes that were left to their defaults worked out."""
+        """The study's manifest, with any default sizes worked out."""
         training, dataset = self.training, self.dataset
         parts = split_dataset(dataset, training.split, training.n_train, training.n_test, training.held_out_from)
         values = training.as_stored() | {
@@ -67,7 +67,7 @@ class Setup:
         return self.manifest.settings
 
     def network(self, grid: int, depth: int) -> Stack:
-        """Refuses one that is past a limit. A PyTorch module is built once, so that a fault shows before training."""
+        """The network at a grid and depth. One that is past a limit, or a module that fails, is refused here."""
         manifest = self.manifest
         if is_measured(self.training) and f"{grid}/{depth}" not in manifest.counts:
             require_torch(f"--model {self.training.model}")
@@ -95,7 +95,7 @@ class Trial(NamedTuple):
 
 class Proposal(NamedTuple):
     trials: list[Trial]
-    """All that are wanted so far, with those that have been trained."""
+    """Every trial that is wanted so far, trained or not."""
     later: list[Trial]
     """Stand-ins for trials that wait for tuning, which count towards the time."""
     planned: RunRange | None = None
@@ -111,11 +111,11 @@ class Capacity(NamedTuple):
 
 class Search(Protocol):
     setups: list[Setup]
-    """One for each variant."""
+    """The setup of each variant."""
     cheapest_first: bool = False
 
     def propose(self, trials: Trials, capacity: Capacity) -> Proposal:
-        """Also brings `trials.experiment` up to date with what has been decided."""
+        """The trials that are wanted now. This also notes what has been decided in `trials.experiment`."""
 
     def is_out_of_time(self) -> bool:
         return False

@@ -17,7 +17,7 @@ from depthlaw.store.trials import Trials
 
 LARGEST_GRID = 32
 TUNED_DEPTHS = (2, 8, 20)
-"""Only these are tuned. Another depth takes the rate of the nearest, in the logarithm."""
+"""The depths whose learning rate is tuned. Another takes that of the nearest, in the logarithm."""
 FIRST_SHARE = 0.75
 """The runs that the grids need for their first curves may be expected to take this share of the time."""
 TUNING_RUNS = 5

@@ -33,9 +33,10 @@ class Decision(NamedTuple):
 
 
 def decide(listed: Sequence[Any], score: Callable[[Any], float | None], allowed: Callable[[Any], bool]) -> Decision:
-    """`score` is None for a value that has not run, and minus infinity for one that diverged.
+    """The winning value, or the values that are still to be scored.
 
-    A winner at the end of a list of numbers extends it by the ratio of its last two, if the next value is `allowed`.
+    `score` is None for a value that has not run, and minus infinity for one that diverged. A winner at the end of
+    a list of numbers extends it by the ratio of its last two, if the next value is `allowed`.
     """
     ordered = all(type(value) in (int, float) for value in listed) and len(listed) > 1
     tried = sorted(listed) if ordered else list(listed)

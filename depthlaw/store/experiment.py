@@ -39,7 +39,7 @@ class Variant(Record):
     """One curve of accuracy over grids and depths: a study, or with tuning a study for each chosen value."""
 
     values: dict[str, Value]
-    """Of every axis but the tuned one. Data goes by its name."""
+    """The variant's value of each setting that varies, except the tuned one. Data goes by its name."""
     folder: Subfolder | None = None
     choices: tuple[Choice, ...] = ()
     unfinished: tuple[tuple[int, int], ...] = ()

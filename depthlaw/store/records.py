@@ -25,7 +25,7 @@ class DataInfo(Record):
     """Whether `--data NAME` finds it."""
     images: int
     official_test: int
-    """How many of them are an official test set."""
+    """The number of images in the data's own test part."""
     shape: tuple[int, int, int]
     """Height, width and channels."""
     classes: tuple[str, ...]

@@ -47,7 +47,7 @@ class Manifest(Record):
     """Private, so that no file can set it."""
 
     def with_code(self, code: ModelCode | None) -> Self:
-        """An earlier depthlaw would ignore the imports and train with edited files, so they raise the format."""
+        """The manifest with a user's code. Its imports' hashes need format 3, since format 2 would ignore them."""
         manifest = self.model_copy(update={"imports": dict(code.imports), "format": 3} if code and code.imports else {})
         manifest._code = code
         return manifest
@@ -66,12 +66,12 @@ class Manifest(Record):
         return network_of(self.settings, *shape, self._code, self.counts.get(f"{grid}/{depth}"))
 
     def runs_in(self, wanted: RunRange) -> list[RunKey]:
-        """Leaves out the arms that cannot fit the target for values or multiplies."""
+        """The wanted runs, without those whose network cannot fit the target for values or multiplies."""
         arms = [arm for arm in product(wanted.grids, wanted.depths) if self.stack(*arm).channels]
         return [RunKey(*arm, seed) for arm in arms for seed in wanted.seeds]
 
     def images(self) -> int:
-        """How many a run trains on or is tested on."""
+        """The number of images in all parts of the split."""
         official = self.data.official_test if self.settings.split != "pooled" else 0
         return self.settings.n_train + self.settings.n_test + official
 
@@ -105,10 +105,10 @@ class Run(Record):
     seed: int
     status: Literal["ok", "diverged"]
     acc: float | None
-    """On the held-out images."""
+    """The accuracy on the held-out images."""
     train_acc: float | None
     test_acc: float | None = None
-    """On the official test set, with `split: official`."""
+    """The accuracy on the data's own test part, unless the split is pooled."""
     loss: tuple[float | None, ...]
     """The mean over each epoch; null in the epoch where it was not finite."""
     hashes: Hashes
