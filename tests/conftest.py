@@ -9,6 +9,7 @@ from depthlaw.engines.cpu import engine as cpu
 from depthlaw.engines.cuda.device import NoGpuError, load_cupy
 from depthlaw.engines.cuda.engine import CudaEngine
 from depthlaw.engines.dense import DenseEngine
+from tests import command
 from tests.host import cupy_on_host, sixteen_lanes
 
 EXACT = cpu.simd_paths()
@@ -64,8 +65,13 @@ def cli(tmp_path):
     """Run the real command in an empty folder. No run may end in a traceback."""
 
     def run(*args, **options):
-        command = [sys.executable, "-m", "depthlaw", *map(str, args)]
-        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, **options)
+        words = list(map(str, args))
+        if options:
+            result = subprocess.run(
+                [sys.executable, "-m", "depthlaw", *words], cwd=tmp_path, capture_output=True, text=True, **options
+            )
+        else:
+            result = command.run(words, tmp_path)
         assert "Traceback" not in result.stderr, result.stderr
         return result
 
