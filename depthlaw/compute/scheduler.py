@@ -50,9 +50,6 @@ class Scheduler:
     def busy(self) -> bool:
         return bool(self.waiting or self.running or self._failure)
 
-    def has_urgent_waiting(self) -> bool:
-        return not self._urgent.isdisjoint(self.waiting[-1:])
-
     def idle_slots(self) -> int:
         return min(self._most, self.workers.slots()) - len(self.running) - len(self.waiting)
 
