@@ -3,6 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NEEDS := @$(PYTHON) scripts/environment.py
 EVERY_COMMAND := resnet tensorflow cluster gpu
+ONLY_FORMS = $(if $(ONLY),--only "$(subst ;," ",$(ONLY))")
 
 .PHONY: demo install test lint reproduce gpu-check bench findings
 
@@ -37,7 +38,12 @@ gpu-check:
 
 bench:
 	$(NEEDS) bench gpu
-	$(BIN)/python -m benchmarks.speed $(if $(STUDY),--config $(STUDY)) $(if $(ONLY),--only "$(subst ;," ",$(ONLY))")
+ifneq ($(STUDY),convnet)
+	$(BIN)/python -m benchmarks.speed $(if $(STUDY),--config $(STUDY)) $(ONLY_FORMS)
+endif
+ifeq ($(or $(STUDY),$(ONLY),convnet),convnet)
+	$(BIN)/python -m benchmarks.convnet $(ONLY_FORMS)
+endif
 
 findings:
 	$(NEEDS)
