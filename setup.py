@@ -11,13 +11,14 @@ setup(
         Extension(
             "depthlaw.engines.cpu._kernels",
             sources=sorted(glob(f"{KERNELS}/*.cpp")),
-            depends=sorted([*glob(f"{KERNELS}/*.h"), "depthlaw/engines/arithmetic.h"]),
+            depends=sorted([*glob(f"{KERNELS}/**/*.h", recursive=True), "depthlaw/engines/arithmetic.h"]),
             define_macros=[("Py_LIMITED_API", "0x030B0000"), ("PY_SSIZE_T_CLEAN", None)],
             # These follow the user's CFLAGS, so that nothing there can change the bits.
             extra_compile_args=[
                 *("-std=c++17", "-O2", "-g0", "-fno-strict-aliasing", "-fno-exceptions", "-fvisibility=hidden"),
-                *("-fno-fast-math", "-ffp-contract=off", "-fno-math-errno"),
+                *("-fno-fast-math", "-ffp-contract=off", "-fno-math-errno", "-pthread"),
             ],
+            extra_link_args=["-pthread"],
             py_limited_api=True,
         )
     ],

@@ -1,5 +1,6 @@
 """Says where the `cpu` and `cuda` engines keep each value, which fixes the order of sums in docs/arithmetic.md."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 import numpy as np
@@ -23,7 +24,26 @@ def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-class Layout:
+class PackedWeights(ABC):
+    """Keeps a network's weights in one float32 array, in which every place that holds no weight is zero."""
+
+    size: int
+
+    @abstractmethod
+    def _places(self) -> Iterator[tuple[Tensor, np.ndarray]]:
+        """Yields each of the network's tensors, with the index in the packed weights of each of its elements."""
+
+    def pack(self, weights: Weights) -> np.ndarray:
+        packed = np.zeros(self.size, np.float32)
+        for tensor, places in self._places():
+            packed[places] = weights[tensor]
+        return packed
+
+    def unpack(self, packed: np.ndarray) -> Weights:
+        return Weights({tensor.name: packed[places] for tensor, places in self._places()})
+
+
+class Layout(PackedWeights):
     """A hidden image is `slots` floats and the weights are `size` floats. Slots that hold no value are zero.
 
     The kernels fuse the layers of a stack with 3x3 convolutions, so any other network is refused.
@@ -71,7 +91,6 @@ class Layout:
         return self.first_kernel + (block - 1) * self.kernel if block else 0
 
     def _places(self) -> Iterator[tuple[Tensor, np.ndarray]]:
-        """Yields each of the network's tensors, with the index in the packed weights of each of its elements."""
         slot = self._slot_of_each_element()
         block = -1
         for layer in flattened(self.stack.layers):
@@ -98,12 +117,3 @@ class Layout:
         if self.tiled:
             return (row * grid + column) * self.width + channel
         return channel * self.plane + row * (grid + 1) + column
-
-    def pack(self, weights: Weights) -> np.ndarray:
-        packed = np.zeros(self.size, np.float32)
-        for tensor, places in self._places():
-            packed[places] = weights[tensor]
-        return packed
-
-    def unpack(self, packed: np.ndarray) -> Weights:
-        return Weights({tensor.name: packed[places] for tensor, places in self._places()})

@@ -1,4 +1,4 @@
-"""The `cpu` engine trains one run on each core, with SIMD kernels. It refuses what `Layout` cannot place."""
+"""The `cpu` engine trains stacks and convnets with SIMD kernels. A stack takes one core, and a convnet several."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,15 +6,16 @@ import numpy as np
 
 from depthlaw.data.grids import GridData
 from depthlaw.engines.base import Progress, mean_loss
+from depthlaw.engines.convnet_layout import ConvnetLayout
 from depthlaw.engines.cpu import _kernels
+from depthlaw.engines.cpu.calls import CALL_MACS, address, aligned_zeros, initial_states, slices
+from depthlaw.engines.cpu.convnet import ConvnetTrainer
 from depthlaw.engines.layout import Layout
+from depthlaw.model.convnet import Convnet
 from depthlaw.model.network import Network
 from depthlaw.model.weights import Weights
 from depthlaw.settings.sweep import Recipe
 from depthlaw.support import machine
-
-CALL_MACS = 2 * 10**9
-"""A call into the kernels takes about this many forward MACs, or a tenth of a second, so progress is smooth."""
 
 
 def simd_paths() -> list[str]:
@@ -22,14 +23,9 @@ def simd_paths() -> list[str]:
     return [name for name, usable in _kernels.paths().items() if usable]
 
 
-def _aligned_zeros(floats: int) -> np.ndarray:
-    block = np.zeros(floats + 16, np.float32)
-    return block[-block.ctypes.data % 64 // 4 :][:floats]
-
-
 class CpuEngine:
     name = "cpu"
-    implements = frozenset({"batch", "outside", "head", "residual", "head_lr", "weight_decay"})
+    implements = frozenset({"batch", "outside", "head", "residual", "head_lr", "weight_decay", "convnet"})
 
     def __init__(self, path: str | None = None) -> None:
         self.path = path or simd_paths()[0]
@@ -50,13 +46,21 @@ class CpuEngine:
         return machine.free_bytes()
 
     def bytes_needed(self, network: Network, recipe: Recipe, runs: int, images: int) -> int:
-        layout = Layout(network, True)
+        layout: Layout | ConvnetLayout
+        if isinstance(network, Convnet):
+            layout = ConvnetLayout(network, recipe.optimizer == "muon")
+            workspace = _kernels.convnet_workspace_floats(self.path, layout.numbers(), 1)
+        else:
+            layout = Layout(network, True)
+            workspace = _kernels.workspace_floats(self.path, layout.numbers())
         # Beside the workspace: Adam's three arrays, and the initial and final weights as Python sees them.
-        return 4 * (_kernels.workspace_floats(self.path, layout.numbers()) + 6 * runs * layout.size)
+        return 4 * (workspace + 6 * runs * layout.size)
 
     def trainer(
         self, network: Network, recipe: Recipe, data: GridData, initial: Sequence[Weights], progress: Progress
-    ) -> "CpuTrainer":
+    ) -> "CpuTrainer | ConvnetTrainer":
+        if isinstance(network, Convnet):
+            return ConvnetTrainer(_kernels, self.path, network, recipe, data, initial, progress)
         layout = Layout(network, recipe.outside == "learned")
         return CpuTrainer(self.path, layout, recipe.batch, data, initial, progress)
 
@@ -68,25 +72,16 @@ class CpuTrainer:
         data.check(layout.stack.inputs, layout.stack.grid, layout.stack.classes)
         self.path, self.layout, self.batch, self.data, self.progress = path, layout, batch, data, progress
         self.shape = layout.numbers()
-        self.workspace = _aligned_zeros(_kernels.workspace_floats(path, self.shape))
-        self.states = _aligned_zeros(len(initial) * 3 * layout.size).reshape(len(initial), 3, layout.size)
-        self.states[:, 0] = [layout.pack(weights) for weights in initial]
+        self.workspace = aligned_zeros(_kernels.workspace_floats(path, self.shape))
+        self.states = initial_states(layout, initial)
 
     def _slices(self, images: int, unit: int) -> Iterator[slice]:
-        length = unit * max(1, CALL_MACS // (unit * self.layout.stack.macs))
-        return (slice(start, start + length) for start in range(0, images, length))
+        return slices(images, unit, CALL_MACS // self.layout.stack.macs)
 
     def _run(self, state: np.ndarray, order: np.ndarray, *rates_losses_guesses: np.ndarray | None) -> None:
         inputs = (self.workspace, state, self.data.images, self.data.labels, order)
         outputs = (*rates_losses_guesses, self.progress.stop_flag)
-        _kernels.run(
-            self.path,
-            self.shape,
-            *(array.ctypes.data for array in inputs),
-            len(order),
-            self.batch,
-            *(0 if array is None else array.ctypes.data for array in outputs),
-        )
+        _kernels.run(self.path, self.shape, *map(address, inputs), len(order), self.batch, *map(address, outputs))
 
     def epoch(self, orders: np.ndarray, rates: np.ndarray) -> np.ndarray:
         orders, rates = np.ascontiguousarray(orders, np.int32), np.ascontiguousarray(rates, np.float32)

@@ -12,6 +12,7 @@
 #define REGISTERS 16
 #define VECTOR_MADD _mm256_fmadd_ps
 #define VECTOR_ROOT _mm256_sqrt_ps
+#define VECTOR_PERMUTE(vector, sources) _mm256_permutevar8x32_ps(vector, (__m256i)sources)
 #include "kernels.h"
 
 #ifdef __clang__

@@ -12,6 +12,7 @@
 #define REGISTERS 32
 #define VECTOR_MADD _mm512_fmadd_ps
 #define VECTOR_ROOT _mm512_sqrt_ps
+#define VECTOR_PERMUTE(vector, sources) _mm512_permutexvar_ps((__m512i)sources, vector)
 #include "kernels.h"
 
 #ifdef __clang__

@@ -3,6 +3,11 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
+#include "team.h"
 
 // The numbers of Layout.numbers() in layout.py, which says what they mean.
 #define SHAPE_FIELDS(X)                                                                 \
@@ -31,10 +36,50 @@ struct Call {
   const volatile int32_t* stop;  // once set, the call returns early and its results are void
 };
 
+// The numbers of ConvnetLayout.numbers() in convnet_layout.py, and of each of its blocks.
+#define CONVNET_FIELDS(X) X(classes) X(cells) X(muon) X(head) X(size)
+#define BLOCK_FIELDS(X) X(side) X(inputs) X(outputs) X(pool) X(kernel) X(bias) X(mean) X(variance)
+
+constexpr int CHUNK = 16;  // A convnet's batch norm takes this many images at a time.
+constexpr int MOST_BLOCKS = 64;
+
+struct Block {
+  BLOCK_FIELDS(DECLARE)
+};
+
+struct ConvnetShape {
+  CONVNET_FIELDS(DECLARE)
+  int depth;
+  Block blocks[MOST_BLOCKS];
+};
+
+// The fields that Call has too mean the same here.
+struct ConvnetCall {
+  ConvnetShape shape;
+  int threads;
+  float* workspace;
+  float* weights;
+  const float* images;
+  const int32_t* labels;
+  const int32_t* order;
+  const int32_t* moves;  // [count][rows down, columns right, mirrored], or null
+  int count;
+  int batch;
+  long long steps_taken;    // The run took this many steps before the call.
+  const float* rates;       // The call trains if there are rates, and otherwise predicts.
+  const float* log_shares;  // [class], to add to the logits in training, or null
+  float smoothing;
+  float* losses;
+  int32_t* guesses;
+  const volatile int32_t* stop;
+};
+
 struct Kernels {
   size_t (*workspace_floats)(const Shape&);
   void (*train)(const Call&);
   void (*predict)(const Call&);
+  size_t (*convnet_workspace_floats)(const ConvnetShape&, int threads);
+  void (*run_convnet)(const ConvnetCall&);
 };
 
 extern const Kernels AVX512, AVX2, NEON, PORTABLE;

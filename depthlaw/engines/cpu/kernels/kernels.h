@@ -1,5 +1,6 @@
 // Builds the whole engine for one instruction set. The includer defines KERNELS (the table's name), LANES, REGISTERS
-// and, if it has the instructions, VECTOR_MADD and VECTOR_ROOT. These change the speed, never the order of a sum.
+// and, if it has the instructions, VECTOR_MADD, VECTOR_ROOT and VECTOR_PERMUTE. These change the speed, never the
+// order of a sum.
 
 namespace {
 #include "vector.h"
@@ -12,6 +13,7 @@ namespace {
 #include "head.h"
 #include "buffers.h"
 #include "step.h"
+#include "convnet/convnet.h"
 }  // namespace
 
-const Kernels KERNELS = {workspace_floats, train, predict};
+const Kernels KERNELS = {workspace_floats, train, predict, convnet::workspace_floats, convnet::run};

@@ -3,12 +3,6 @@
 
 #include "interface.h"
 
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-#elif !defined(__aarch64__)
-#error "depthlaw's CPU engine builds on x86-64 and 64-bit Arm"
-#endif
-
 namespace {
 
 struct Path {
@@ -24,18 +18,8 @@ const Path PATHS[] = {
     {"avx2", &AVX2, __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")},
     {"portable", &PORTABLE, true},
 };
-uint64_t float_mode() { return _mm_getcsr(); }
-void set_float_mode(uint64_t mode) { _mm_setcsr(unsigned(mode)); }
-constexpr uint64_t NEAREST_AND_FLUSH = 0x9fc0;
 #else
 const Path PATHS[] = {{"neon", &NEON, true}};
-uint64_t float_mode() {
-  uint64_t mode;
-  asm volatile("mrs %0, fpcr" : "=r"(mode));
-  return mode;
-}
-void set_float_mode(uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
-constexpr uint64_t NEAREST_AND_FLUSH = 1 << 24;
 #endif
 
 bool read_field(PyObject* numbers, const char* name, int* field) {
@@ -52,6 +36,24 @@ int read_shape(PyObject* numbers, void* result) {
   if (PyDict_Size(numbers) == sizeof(Shape) / sizeof(int)) return 1;
   PyErr_SetString(PyExc_KeyError, "the layout has a number that Shape lacks");
   return 0;
+}
+
+// Fills a ConvnetShape from a dict of its numbers, in which "blocks" is a list of such dicts.
+int read_convnet(PyObject* numbers, void* result) {
+  ConvnetShape& shape = *static_cast<ConvnetShape*>(result);
+#define READ_CONVNET(name) &&read_field(numbers, #name, &shape.name)
+  if (!(true CONVNET_FIELDS(READ_CONVNET))) return 0;
+  PyObject* blocks = PyDict_GetItemString(numbers, "blocks");
+  if (!blocks || !PyList_Check(blocks) || PyList_Size(blocks) < 1 || PyList_Size(blocks) > MOST_BLOCKS) {
+    PyErr_Format(PyExc_ValueError, "the layout needs a list of 1 to %d blocks", MOST_BLOCKS);
+    return 0;
+  }
+  shape.depth = int(PyList_Size(blocks));
+  for (int index = 0; index < shape.depth; index++) {
+#define READ_BLOCK(name) &&read_field(PyList_GetItem(blocks, index), #name, &shape.blocks[index].name)
+    if (!(true BLOCK_FIELDS(READ_BLOCK))) return 0;
+  }
+  return 1;
 }
 
 const Kernels* find(const char* name) {
@@ -84,6 +86,17 @@ int address(PyObject* number, void* result) {
   return !PyErr_Occurred();
 }
 
+template <class AnyCall> PyObject* run_kernel(void (*kernel)(const AnyCall&), const AnyCall& call) {
+  Py_BEGIN_ALLOW_THREADS
+  // CuPy always compiles with subnormals flushed to zero, so they are flushed here while the call lasts.
+  uint64_t mode = float_mode();
+  set_float_mode(NEAREST_AND_FLUSH);
+  kernel(call);
+  set_float_mode(mode);
+  Py_END_ALLOW_THREADS
+  return Py_BuildValue("");
+}
+
 // Trains if there are rates, and otherwise predicts.
 PyObject* run(PyObject*, PyObject* args) {
   const char* name;
@@ -95,20 +108,37 @@ PyObject* run(PyObject*, PyObject* args) {
   }
   const Kernels* kernels = find(name);
   if (!kernels) return nullptr;
-  Py_BEGIN_ALLOW_THREADS
-  // CuPy always compiles with subnormals flushed to zero, so they are flushed here while the call lasts.
-  uint64_t mode = float_mode();
-  set_float_mode(NEAREST_AND_FLUSH);
-  (c.rates ? kernels->train : kernels->predict)(c);
-  set_float_mode(mode);
-  Py_END_ALLOW_THREADS
-  return Py_BuildValue("");
+  return run_kernel(c.rates ? kernels->train : kernels->predict, c);
+}
+
+PyObject* convnet_workspace_floats(PyObject*, PyObject* args) {
+  const char* name;
+  ConvnetShape shape;
+  int threads;
+  if (!PyArg_ParseTuple(args, "sO&i", &name, read_convnet, &shape, &threads)) return nullptr;
+  const Kernels* kernels = find(name);
+  return kernels ? PyLong_FromSize_t(kernels->convnet_workspace_floats(shape, threads)) : nullptr;
+}
+
+PyObject* run_convnet(PyObject*, PyObject* args) {
+  const char* name;
+  ConvnetCall c;
+  if (!PyArg_ParseTuple(args, "sO&iO&O&O&O&O&O&iiLO&O&fO&O&O&", &name, read_convnet, &c.shape, &c.threads, address,
+                        &c.workspace, address, &c.weights, address, &c.images, address, &c.labels, address, &c.order,
+                        address, &c.moves, &c.count, &c.batch, &c.steps_taken, address, &c.rates, address,
+                        &c.log_shares, &c.smoothing, address, &c.losses, address, &c.guesses, address, &c.stop)) {
+    return nullptr;
+  }
+  const Kernels* kernels = find(name);
+  return kernels ? run_kernel(kernels->run_convnet, c) : nullptr;
 }
 
 PyMethodDef METHODS[] = {
     {"paths", paths, METH_NOARGS, "Each instruction set, fastest first, and whether this processor has it."},
     {"workspace_floats", workspace_floats, METH_VARARGS, "The size of a layout's workspace."},
     {"run", run, METH_VARARGS, "Train or predict, with the fields of Call in interface.h."},
+    {"convnet_workspace_floats", convnet_workspace_floats, METH_VARARGS, "The size of a convnet's workspace."},
+    {"run_convnet", run_convnet, METH_VARARGS, "Train or predict, with the fields of ConvnetCall in interface.h."},
     {nullptr, nullptr, 0, nullptr},
 };
 PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, "_kernels", nullptr, 0, METHODS, nullptr, nullptr, nullptr, nullptr};

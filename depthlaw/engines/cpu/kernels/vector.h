@@ -37,7 +37,7 @@ INLINE float float_from_bits(uint32_t bits) {
   return x;
 }
 
-INLINE int smaller(int a, int b) { return a < b ? a : b; }
+INLINE constexpr int smaller(int a, int b) { return a < b ? a : b; }
 
 // Makes the compiler hold a value in a register, rather than load it again for each use.
 INLINE void hold(Vec& value) {

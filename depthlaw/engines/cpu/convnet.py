@@ -1,0 +1,121 @@
+"""Trains a convnet with the `cpu` engine's kernels, on as many cores as its `Progress` allows."""
+
+from collections.abc import Iterator, Sequence
+from types import ModuleType
+
+import numpy as np
+
+from depthlaw.data.grids import GridData
+from depthlaw.engines.base import Progress, mean_loss
+from depthlaw.engines.convnet_layout import ConvnetLayout
+from depthlaw.engines.cpu.calls import CALL_MACS, address, aligned_zeros, initial_states, slices
+from depthlaw.model.convnet import Convnet
+from depthlaw.model.layers import NORM_IMAGES
+from depthlaw.model.weights import Weights
+from depthlaw.settings.sweep import Recipe
+
+CALL_PIXELS = 1 << 23
+"""A call into the kernels reads at most about this many pixel values, which large data makes just before the call."""
+PREDICTED_TOGETHER = 128
+
+
+def most_threads(recipe: Recipe) -> int:
+    """Returns the most threads that a step can keep busy, which is one for each chunk of its batch."""
+    return -(-recipe.batch // NORM_IMAGES)
+
+
+class ConvnetTrainer:
+    def __init__(
+        self,
+        kernels: ModuleType,
+        path: str,
+        network: Convnet,
+        recipe: Recipe,
+        data: GridData,
+        initial: Sequence[Weights],
+        progress: Progress,
+    ) -> None:
+        data.check(network.inputs, network.grid, network.classes)
+        self.kernels, self.path, self.network = kernels, path, network
+        self.recipe, self.data, self.progress = recipe, data, progress
+        self.layout = ConvnetLayout(network, recipe.optimizer == "muon")
+        self.shape = self.layout.numbers()
+        self.log_shares = data.log_shares(network.classes) if recipe.balance else None
+        self.states = initial_states(self.layout, initial)
+        self.steps_taken = 0
+        self._workspace, self._workspace_threads = aligned_zeros(0), 0
+
+    def _slices(self, images: int, unit: int) -> Iterator[slice]:
+        pixels = self.network.inputs * self.network.grid**2
+        return slices(images, unit, min(2 * CALL_MACS // self.network.macs, CALL_PIXELS // pixels))
+
+    def _threads(self) -> int:
+        """Returns how many threads the next call uses, and makes room for them in the workspace."""
+        threads = max(1, min(self.progress.cores, most_threads(self.recipe)))
+        if threads > self._workspace_threads:
+            self._workspace = aligned_zeros(self.kernels.convnet_workspace_floats(self.path, self.shape, threads))
+            self._workspace_threads = threads
+        return threads
+
+    def _run(
+        self,
+        state: np.ndarray,
+        order: np.ndarray,
+        *,
+        moves: np.ndarray | None = None,
+        rates: np.ndarray | None = None,
+        losses: np.ndarray | None = None,
+        guesses: np.ndarray | None = None,
+    ) -> None:
+        """Trains one run on these images if there are rates, and otherwise predicts their classes."""
+        threads = self._threads()
+        if self.data.is_held:
+            images, labels = self.data.images, self.data.labels
+        else:
+            images, labels = self.data.take(order), self.data.labels[order]
+            order = np.arange(len(order), dtype=np.int32)
+        self.kernels.run_convnet(
+            self.path,
+            self.shape,
+            threads,
+            *map(address, (self._workspace, state, images, labels, order, moves)),
+            len(order),
+            self.recipe.batch,
+            self.steps_taken,
+            *map(address, (rates, self.log_shares)),
+            self.recipe.label_smoothing,
+            *map(address, (losses, guesses, self.progress.stop_flag)),
+        )
+
+    def epoch(self, orders: np.ndarray, rates: np.ndarray, moves: np.ndarray | None = None) -> np.ndarray:
+        orders, rates = np.ascontiguousarray(orders, np.int32), np.ascontiguousarray(rates, np.float32)
+        if moves is not None:
+            moves = np.ascontiguousarray(moves, np.int32)
+            if moves.shape != (*orders.shape, 3) or np.abs(moves[..., :2]).max() >= self.network.grid:
+                raise ValueError("expected a move for each image, with shifts that are less than the side")
+        losses, batch = np.empty((*orders.shape, 2), np.float32), self.recipe.batch
+        for part in self._slices(orders.shape[1], batch):
+            for run, state in enumerate(self.states):
+                self._run(
+                    state,
+                    orders[run, part],
+                    moves=None if moves is None else moves[run, part],
+                    rates=rates[part.start // batch :],
+                    losses=losses[run, part],
+                )
+            images = len(orders[0, part])
+            self.steps_taken += -(-images // batch)
+            self.progress.advance(images, training=True)
+        return mean_loss(losses)
+
+    def predict(self) -> np.ndarray:
+        order = np.arange(len(self.data.labels), dtype=np.int32)
+        guesses = np.empty((len(self.states), len(order)), np.int32)
+        for part in self._slices(len(order), PREDICTED_TOGETHER):
+            for state, guess in zip(self.states, guesses, strict=True):
+                self._run(state, order[part], guesses=guess[part])
+            self.progress.advance(len(order[part]), training=False)
+        return guesses
+
+    def weights(self) -> list[Weights]:
+        return [self.layout.unpack(state[0]) for state in self.states]

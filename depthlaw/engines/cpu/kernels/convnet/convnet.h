@@ -1,0 +1,17 @@
+// The convnet's kernels. docs/arithmetic.md gives the order of their sums.
+
+namespace convnet {
+#include "packs.h"
+#include "threads.h"
+#include "input.h"
+#include "products.h"
+#include "tiles.h"
+#include "convolution.h"
+#include "first_layer.h"
+#include "batch_norm.h"
+#include "head.h"
+#include "muon.h"
+#include "workspace.h"
+#include "update.h"
+#include "step.h"
+}  // namespace convnet

@@ -1,0 +1,67 @@
+// Gathers a chunk's images into packs, and flips and shifts them on the way.
+
+// Gives the index that a line of `side` pixels has at `index` when it is reflected about its first and last pixels.
+INLINE int reflect(int index, int side) { return index < 0 ? -index : index < side ? index : 2 * side - 2 - index; }
+
+struct MovedImage {
+  const float* pixels;  // [channel][row][column]
+  int down, right, mirrored;
+
+  INLINE int source_row(int y, int side) const { return reflect(y - down, side); }
+  INLINE int source_column(int x, int side) const { return reflect((mirrored ? side - 1 - x : x) - right, side); }
+};
+
+// Gathers LANES images whose side is at least LANES into one vector of each pack, which starts at `to.data`.
+void gather_by_vectors(const MovedImage* images, const Images& to) {
+  const ptrdiff_t side = to.side, plane = side * side;
+  for (int next = 0; next < side; next += LANES) {
+    // Reflection folds a run of columns onto itself, so LANES columns always come from one vector of the source.
+    const int x = smaller(next, side - LANES);
+    int starts[LANES];
+    Ints sources[LANES];
+    for (int i = 0; i < LANES; i++) {
+      starts[i] = side - LANES;
+      for (int lane = 0; lane < LANES; lane++) {
+        starts[i] = smaller(starts[i], sources[i][lane] = images[i].source_column(x + lane, side));
+      }
+      sources[i] -= starts[i];
+    }
+    for (int y = 0; y < side; y++) {
+      const float* rows[LANES];
+      for (int i = 0; i < LANES; i++) rows[i] = images[i].pixels + images[i].source_row(y, side) * side + starts[i];
+      for (ptrdiff_t channel = 0; channel < to.channels; channel++) {
+        const auto moved = [&](int i) LAMBDA { return permute(load(rows[i] + channel * plane), sources[i]); };
+        transpose(moved, to.at(y, x) + channel * CHUNK, to.pixel());
+      }
+    }
+  }
+}
+
+void gather_by_pixels(const MovedImage& image, const Images& to) {
+  const int side = to.side;
+  for (int y = 0; y < side; y++) {
+    for (int x = 0; x < side; x++) {
+      const float* pixel = image.pixels + image.source_row(y, side) * side + image.source_column(x, side);
+      for (int channel = 0; channel < to.channels; channel++) {
+        to.at(y, x)[channel * CHUNK] = pixel[channel * side * side];
+      }
+    }
+  }
+}
+
+// Gathers the `count` images from place `first` of the call's order. Spare lanes repeat the last of them.
+void gather_images(const ConvnetCall& call, int first, int count, const Images& to) {
+  MovedImage images[CHUNK];
+  for (int i = 0; i < CHUNK; i++) {
+    const ptrdiff_t place = first + smaller(i, count - 1);
+    images[i] = {call.images + ptrdiff_t(call.order[place]) * to.channels * to.side * to.side, 0, 0, 0};
+    if (const int32_t* move = call.moves) {
+      images[i].down = move[3 * place], images[i].right = move[3 * place + 1], images[i].mirrored = move[3 * place + 2];
+    }
+  }
+  if (to.side >= LANES) {
+    for (int i = 0; i < CHUNK; i += LANES) gather_by_vectors(images + i, to.stored_at(to.data + i));
+  } else {
+    for (int i = 0; i < CHUNK; i++) gather_by_pixels(images[i], to.stored_at(to.data + i));
+  }
+}

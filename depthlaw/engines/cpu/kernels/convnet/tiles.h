@@ -1,0 +1,155 @@
+// Winograd's transforms between images and the points of their 4 x 4 tiles. The ReLU before a convolution and the
+// max-pool after it happen here too, so that neither the ReLU's output nor the pool's input is ever stored.
+
+// A max-pool records which position of each window won, as `row * row_unit + column * column_unit` in the window.
+struct Pool {
+  int size;
+  int row_unit, column_unit;
+  float* winners;  // These are int32, laid out like the pool's output. A pool of size 1 has none.
+
+  INLINE int code(int y, int x) const { return (y & (size - 1)) * row_unit + (x & (size - 1)) * column_unit; }
+};
+
+// Tiles are numbered in row-major order. This is the position of one's top left output.
+struct Corner {
+  int y, x;
+  INLINE Corner(int tile, int across) : y(tile / across * 4), x(tile % across * 4) {}
+};
+
+// Applies a transform from SIDE values to 6 points down each column of a tile, and then along each row.
+template <int SIDE, class Value> INLINE void transform_tile(const Value& value, float* to, ptrdiff_t stride) {
+  Vec half[6][SIDE];
+  UNROLL for (int x = 0; x < SIDE; x++) {
+    Vec column[SIDE], points[6];
+    UNROLL for (int y = 0; y < SIDE; y++) column[y] = value(SIDE * y + x), hold(column[y]);
+    SIDE == 6 ? winograd::input(column, points) : winograd::spread(column, points);
+    UNROLL for (int i = 0; i < 6; i++) half[i][x] = points[i];
+  }
+  UNROLL for (int i = 0; i < 6; i++) {
+    Vec points[6];
+    SIDE == 6 ? winograd::input(half[i], points) : winograd::spread(half[i], points);
+    UNROLL for (int j = 0; j < 6; j++, to += stride) store(to, points[j]);
+    asm("" : "+r"(to));  // Otherwise the compiler keeps 36 addresses on the stack.
+  }
+}
+
+enum class Reading {
+  Plain,     // The images are read as they are.
+  Relu,      // The images are read through a ReLU.
+  Unpooled,  // The images are gradients at a pool's output, and each goes to the position that won its window.
+};
+
+// Transforms the 6 x 6 inputs of one tile. `zeros` stands in for each pixel outside the images.
+template <Reading READING>
+NOINLINE void tile_to_points(const Images& images, const Pool& pool, Corner corner, const float* zeros, TilePoints to) {
+  constexpr bool UNPOOLED = READING == Reading::Unpooled;
+  const int shift = UNPOOLED ? __builtin_ctz(pool.size) : 0;
+  const float *pixels[POINTS], *winners[POINTS];
+  int codes[POINTS];
+  for (int row = 0, i = 0; row < 6; row++) {
+    for (int column = 0; column < 6; column++, i++) {
+      const int y = corner.y - 1 + row, x = corner.x - 1 + column;
+      const bool inside = images.has(y >> shift, x >> shift);
+      const ptrdiff_t offset = images.offset(y >> shift, x >> shift);
+      pixels[i] = inside ? images.data + offset : zeros;
+      if (UNPOOLED) winners[i] = inside ? pool.winners + offset : zeros, codes[i] = pool.code(y, x);
+    }
+  }
+  for (ptrdiff_t at = 0, end = images.pixel(); at < end; at += LANES) {
+    const auto value = [&](int i) LAMBDA {
+      const Vec read = load(pixels[i] + at);
+      if constexpr (UNPOOLED) return (Ints)load(winners[i] + at) == codes[i] ? read : Vec{};
+      else return READING == Reading::Relu ? relu(read) : read;
+    };
+    transform_tile<6>(value, to.data + at, to.point);
+  }
+}
+
+// Transforms the 4 x 4 inputs of one tile for the kernel's gradient, through a ReLU. It takes LANES channels from
+// `channel` on and puts them in the lanes: `to[point * point_stride + image * image_stride]` is a vector. Lanes past
+// the last channel hold values that mean nothing.
+NOINLINE void tile_to_spread_points(const Images& images, Corner corner, int channel, const float* zeros, float* to,
+                                    ptrdiff_t point_stride, ptrdiff_t image_stride) {
+  Vec turned[CHUNK][16];
+  for (int i = 0; i < 16; i++) {
+    const int y = corner.y + i / 4, x = corner.x + i % 4;
+    const float* packs = images.has(y, x) ? images.at(y, x) + channel * CHUNK : zeros;
+    for (int image = 0; image < CHUNK; image += LANES) {
+      const auto row = [&](int c) LAMBDA { return relu(load(packs + c * CHUNK + image)); };
+      transpose(row, (float*)&turned[image][i], 16 * LANES);
+    }
+  }
+  for (int image = 0; image < CHUNK; image++) {
+    transform_tile<4>([&](int i) LAMBDA { return turned[image][i]; }, to + image * image_stride, point_stride);
+  }
+}
+
+struct Candidate {
+  Vec value;
+  Ints code;
+};
+
+// A tie goes to the earlier candidate.
+INLINE Candidate better(Candidate earlier, Candidate later) {
+  const Ints wins = later.value > earlier.value;
+  return {wins ? later.value : earlier.value, wins ? later.code : earlier.code};
+}
+
+// Says where the outputs of one tile go, once pooled. Those that fall outside the images go to `discard`.
+struct TileOutputs {
+  float *values[16], *winners[4];
+  int codes[16];
+  bool continues;  // An earlier tile has begun this tile's window, as happens in pools wider than 4.
+
+  TileOutputs() = default;
+  TileOutputs(const Images& images, const Pool& pool, Corner corner, float* discard) {
+    const int shift = __builtin_ctz(pool.size), across = larger(1, 4 >> shift);
+    for (int row = 0, i = 0; row < across; row++) {
+      for (int column = 0; column < across; column++, i++) {
+        const int y = (corner.y >> shift) + row, x = (corner.x >> shift) + column;
+        values[i] = images.has(y, x) ? images.at(y, x) : discard;
+        if (shift) winners[i] = images.has(y, x) ? pool.winners + images.offset(y, x) : discard;
+      }
+    }
+    for (int i = 0; shift && i < 16; i++) codes[i] = pool.code(corner.y + i / 4, corner.x + i % 4);
+    continues = pool.code(corner.y, corner.x) != 0;
+  }
+};
+
+// Transforms [row][point] vectors to outputs, along each row of the tile and then down each column, and pools them
+// over windows of side WINDOW. The first row's outputs are `at` floats into their pixels, and each next a pack on.
+template <int WINDOW>
+NOINLINE void tile_from_points(const float* points, int rows, const TileOutputs& to, ptrdiff_t at) {
+  for (; rows > 0; rows--, points += POINTS * LANES, at += CHUNK) {
+    Vec half[4][6], outputs[4][4];  // Both are indexed by column first.
+    UNROLL for (int i = 0; i < 6; i++) {
+      Vec row[6], values[4];
+      UNROLL for (int j = 0; j < 6; j++) row[j] = load(points + (6 * i + j) * LANES), hold(row[j]);
+      winograd::output(row, values);
+      UNROLL for (int x = 0; x < 4; x++) half[x][i] = values[x];
+    }
+    UNROLL for (int x = 0; x < 4; x++) winograd::output(half[x], outputs[x]);
+    const auto one = [&](int y, int x) LAMBDA {
+      return Candidate{outputs[x][y], Ints{} + to.codes[y % WINDOW * 4 + x % WINDOW]};
+    };
+    const auto two = [&](int y, int x) LAMBDA { return better(one(y, x), one(y, x + 1)); };
+    const auto four = [&](int y) LAMBDA { return better(two(y, 0), two(y, 2)); };
+    const auto keep = [&](int i, Candidate best) LAMBDA {
+      store(to.values[i] + at, best.value), store(to.winners[i] + at, (Vec)best.code);
+    };
+    if constexpr (WINDOW == 1) {
+      UNROLL for (int i = 0; i < 16; i++) store(to.values[i] + at, outputs[i % 4][i / 4]);
+    } else if constexpr (WINDOW == 2) {
+      UNROLL for (int i = 0; i < 4; i++) keep(i, better(two(i / 2 * 2, i % 2 * 2), two(i / 2 * 2 + 1, i % 2 * 2)));
+    } else {
+      Candidate best = better(better(four(0), four(1)), better(four(2), four(3)));
+      if (to.continues) {
+        const Candidate other = {load(to.values[0] + at), (Ints)load(to.winners[0] + at)};
+        const Ints first = other.code < best.code;
+        best = better({first ? other.value : best.value, first ? other.code : best.code},
+                      {first ? best.value : other.value, first ? best.code : other.code});
+      }
+      keep(0, best);
+    }
+  }
+}

@@ -1,0 +1,144 @@
+// Carves a call's workspace into the buffers that all threads share, followed by each thread's own.
+
+// Hands out buffers that start on a cache line. With a null base it only measures.
+struct Carver {
+  float* base;
+  size_t floats = 0;
+
+  float* take(size_t count) {
+    const size_t start = floats;
+    floats += round_up(count, 16);
+#ifdef __SANITIZE_ADDRESS__
+    floats += 16;
+    if (base) ASAN_POISON_MEMORY_REGION(base + floats - 16, 64);
+#endif
+    return base ? base + start : nullptr;
+  }
+};
+
+// A block's gradient is the kernel's, [out][row], and then three arrays over the channels: the bias's gradient, and
+// the chunks' means and variances, each times its chunk's share of the batch.
+struct GradientLayout {
+  ptrdiff_t tap, row;  // These are the strides of the kernel's gradient.
+  ptrdiff_t channels;  // Each of the three arrays has this many floats.
+  ptrdiff_t bias_at;
+
+  GradientLayout() = default;
+  GradientLayout(const Block& block, bool first) {
+    tap = first ? block.inputs : round_up(block.inputs, 16);
+    row = first ? round_up(9 * tap, patch_piece(block)) : 9 * tap;
+    channels = round_up(block.outputs, 16), bias_at = block.outputs * row;
+  }
+  ptrdiff_t floats() const { return bias_at + 3 * channels; }
+};
+
+// Holds the sum of the gradients of a step's chunks, which add to it in their order.
+struct GradientSum {
+  float* data;
+  int chunks_added;
+};
+
+struct SharedBlock {
+  KernelPoints forward, turned;
+  GradientLayout layout;
+  GradientSum gradient;
+  MuonRoom muon;
+};
+
+INLINE Head head_of(const ConvnetShape& shape, const float* weights) {
+  const int features = shape.cells * shape.cells * shape.blocks[shape.depth - 1].outputs;
+  return {features, shape.classes, round_up(shape.classes, 16), weights ? weights + shape.head : nullptr};
+}
+
+struct SharedBuffers {
+  SharedBlock blocks[MOST_BLOCKS];
+  GradientSum head_gradient;
+
+  SharedBuffers(const ConvnetShape& shape, Carver& carver) {
+    for (int index = 0; index < shape.depth; index++) {
+      const Block& block = shape.blocks[index];
+      SharedBlock& shared = blocks[index];
+      const int across = divide_up(block.side, 4), tiles = across * across;
+      shared.forward = KernelPoints(block.inputs, block.outputs, tiles);
+      shared.turned = KernelPoints(block.outputs, block.inputs, tiles);
+      shared.forward.data = carver.take(shared.forward.floats());
+      shared.turned.data = carver.take(index ? shared.turned.floats() : 0);
+      shared.layout = GradientLayout(block, index == 0);
+      shared.gradient = {carver.take(shared.layout.floats()), 0};
+      MuonRoom& muon = shared.muon = {block.outputs, 9 * block.inputs, nullptr, nullptr, nullptr};
+      muon.update = carver.take(muon.update_floats());
+      muon.transposed = carver.take(shape.muon * muon.update_floats());
+      muon.squares = carver.take(shape.muon * 5 * muon.square_floats());
+    }
+    head_gradient = {carver.take(head_of(shape, nullptr).floats()), 0};
+  }
+};
+
+// What a block's forward pass leaves for its backward pass.
+struct Activations {
+  Images output;  // This is the norm's output, before the ReLU.
+  Pool pool;
+  float *mean, *variance;
+};
+
+struct ThreadBuffers {
+  Images input;  // This has a border of zeros.
+  Activations blocks[MOST_BLOCKS];
+  Images features;
+  float *feature_gradient, *logit_packs, *logits;
+  float* image_gradients[2];  // Blocks use these in turn.
+  float* gradient;            // This is one chunk's gradient of one block or of the head.
+  float *taps, *lines;
+  int32_t* line_sources;
+  ConvolutionRoom convolution;
+  NormRoom norm;
+
+  ThreadBuffers(const ConvnetShape& shape, const SharedBuffers& shared, Carver& carver, const volatile int32_t* stop) {
+    const Block& first = shape.blocks[0];
+    const Head head = head_of(shape, nullptr);
+    input = {nullptr, first.side, first.inputs, ptrdiff_t(first.side + 2) * first.inputs * CHUNK};
+    if (float* bordered = carver.take((first.side + 2) * input.line)) input.data = bordered + input.offset(1, 1);
+
+    ptrdiff_t most_images[2] = {}, most_gradient = head.floats(), most_point = 0, most_channels = first.inputs;
+    const auto raise = [](ptrdiff_t& most, ptrdiff_t count) { most = count > most ? count : most; };
+    for (int index = 0; index < shape.depth; index++) {
+      const Block& block = shape.blocks[index];
+      const int side = block.side / block.pool;
+      Activations& kept = blocks[index];
+      kept.output = {nullptr, side, block.outputs, ptrdiff_t(side) * block.outputs * CHUNK};
+      // tile_to_spread_points reads up to LANES packs from the last channel on.
+      kept.output.data = carver.take(kept.output.floats() + LANES * CHUNK);
+      kept.pool = {block.pool, line_floats(block), patch_step(block),
+                   carver.take((block.pool > 1) * kept.output.floats())};
+      kept.mean = carver.take(block.outputs), kept.variance = carver.take(block.outputs);
+      raise(most_images[index % 2], kept.output.floats());
+      raise(most_gradient, shared.blocks[index].layout.floats());
+      raise(most_point, shared.blocks[index].forward.point), raise(most_point, shared.blocks[index].turned.point);
+      raise(most_channels, block.outputs);
+    }
+
+    const int channels = shape.blocks[shape.depth - 1].outputs;
+    features = {carver.take(head.features * ptrdiff_t(CHUNK)), shape.cells, channels,
+                ptrdiff_t(shape.cells) * channels * CHUNK};
+    feature_gradient = carver.take(features.floats());
+    logit_packs = carver.take(head.width * CHUNK), logits = carver.take(head.width * CHUNK);
+    for (int i = 0; i < 2; i++) image_gradients[i] = carver.take(most_images[i]);
+    gradient = carver.take(most_gradient);
+    taps = carver.take(9 * most_point);
+    lines = carver.take(CHUNK * image_lines(first) + patch_piece(first));
+    line_sources = (int32_t*)carver.take(line_floats(first));
+
+    const ptrdiff_t pixel = round_up(most_channels, 16) * CHUNK;
+    convolution.points = carver.take(BAND * TilePoints::of(nullptr, most_channels).tile);
+    convolution.spread = carver.take(POINTS * spread_point_stride(BAND, MOST_VECTORS));
+    convolution.results = carver.take(MOST_CHAINS * POINTS * LANES);
+    convolution.zeros = carver.take(pixel), convolution.discard = carver.take(pixel), convolution.stop = stop;
+    norm = {carver.take(pixel), carver.take(pixel), carver.take(pixel), carver.take(pixel)};
+  }
+};
+
+size_t workspace_floats(const ConvnetShape& shape, int threads) {
+  Carver shared_part = {nullptr}, thread_part = {nullptr};
+  ThreadBuffers(shape, SharedBuffers(shape, shared_part), thread_part, nullptr);
+  return shared_part.floats + threads * thread_part.floats;
+}
