@@ -48,6 +48,7 @@ EXAMPLES = {
     "label_smoothing": {"label_smoothing": 0.3},
     "balance": {"balance": True},
 }
+OF_TRAINING = [key for key in Recipe.declared() if key != "metric"]
 TORCH_ONLY = ("model", "kernel", "dilation")
 NOT_FOR_THE_FAST_STACK = ("optimizer", "flip", "shift", "label_smoothing", "balance")
 BASE = {"epochs": 2, "batch": 6, "lr": 0.003, "channels": 10, "residual": True, "n_train": 10, "n_test": 2}
@@ -64,7 +65,7 @@ def run_with(engine, changes):
     return run
 
 
-@pytest.mark.parametrize("key", [key for key in Recipe.declared() if key not in OWN_SETTINGS["convnet"]])
+@pytest.mark.parametrize("key", [key for key in OF_TRAINING if key not in OWN_SETTINGS["convnet"]])
 def test_no_engine_ignores_a_setting_and_all_agree_on_it(engine, key):
     if key in TORCH_ONLY or (key in NOT_FOR_THE_FAST_STACK and engine.name != "dense"):
         with pytest.raises(DepthlawError, match=f"engine has no {key}"):
@@ -80,7 +81,7 @@ def test_no_engine_ignores_a_setting_and_all_agree_on_it(engine, key):
     assert run.hashes == on_cpu.hashes or engine.name == "dense"
 
 
-@pytest.mark.parametrize("key", Recipe.declared())
+@pytest.mark.parametrize("key", OF_TRAINING)
 def test_the_torch_engine_has_every_setting(key):
     engine = pytest.importorskip("depthlaw.engines.pytorch.engine").TorchEngine()
     assert key in engine.implements or not Recipe.declared()[key].engine

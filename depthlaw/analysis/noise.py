@@ -48,6 +48,8 @@ class Arm:
     train_mean: float | None = None
     """The mean accuracy on the training images."""
     train_sd: float = 0
+    labels: np.ndarray | None = None
+    """The held-out labels if the scores are balanced accuracies, and otherwise None."""
 
     def failure(self, images: int) -> Literal["diverged", "chance"] | None:
         """Why the arm supports no conclusion, if it does not. The survivors of many failures are no fair sample."""
@@ -55,7 +57,8 @@ class Arm:
             return "diverged"
         if self.baseline is None:
             return None
-        luck = CHANCE_ERRORS * np.sqrt(self.baseline * (1 - self.baseline) / images)
+        worth = images if self.labels is None else images / np.mean(_image_weights(self.labels) ** 2)
+        luck = CHANCE_ERRORS * np.sqrt(self.baseline * (1 - self.baseline) / worth)
         return "chance" if self.mean <= self.baseline + luck else None
 
 
@@ -159,6 +162,31 @@ def curves(arms: Sequence[Arm], images: int) -> list[Curve]:
     ]
 
 
+def _image_weights(labels: np.ndarray) -> np.ndarray:
+    """The weights, of mean 1, with which the images count in a balanced accuracy."""
+    counts = np.bincount(labels)
+    return len(labels) / (np.count_nonzero(counts) * counts[labels])
+
+
+def _balanced_noise(
+    rates: np.ndarray, labels: np.ndarray, seeds: np.ndarray, variance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The image covariance of balanced accuracies, and the least variance that each arm's seeds can have.
+
+    `rates` is [arm, image]: the share of the runs that got an image right. This is the analysis of variance in
+    `curve_of`, with the images weighted, and each compared with its own class, whose share of the score is fixed.
+    """
+    images, counts, weights = len(labels), np.bincount(labels), _image_weights(labels)
+    sizes = counts[labels]
+    recalls = np.array([np.bincount(labels, each)[labels] for each in rates]) / sizes
+    centred = weights * (rates - recalls) * np.sqrt(sizes / np.maximum(sizes - 1, 1))
+    squares = seeds * ((rates * (1 - rates)) @ weights**2) - images * (seeds - 1) * variance
+    residual = np.maximum(squares, 0) / (np.maximum(seeds - 1, 1) * (images - 1))
+    # The unseen disagreements are shared among the classes, so they weigh more than `Curve` takes them to.
+    unseen = UNSEEN_IMAGES * (np.sum(weights**3) / images - 1) / images
+    return centred @ centred.T / images + np.diag(unseen - residual / seeds), residual / images
+
+
 def curve_of(arms: Sequence[Arm], images: int) -> Curve:
     """The curve through some arms, with the noise from seeds told apart from that of the held-out images."""
     means, seeds = np.array([arm.mean for arm in arms], float), np.array([arm.seeds for arm in arms])
@@ -166,7 +194,10 @@ def curve_of(arms: Sequence[Arm], images: int) -> Curve:
     variance = np.array([arm.sd for arm in arms], float) ** 2 * seeds / freedom
     hits = [arm.hits for arm in arms if arm.hits is not None]
     paired = len(hits) == len(arms) and images > 1
-    if paired:
+    if paired and arms[0].labels is not None:
+        covariance, floor = _balanced_noise(np.array(hits) / seeds[:, None], arms[0].labels, seeds, variance)
+        variance = np.maximum(variance, floor)
+    elif paired:
         # A two-way analysis of variance of each arm's seeds x images table. Its entries are 0 or 1, so the row and
         # column totals give every sum of squares.
         centred = np.array(hits) / seeds[:, None] - means[:, None]

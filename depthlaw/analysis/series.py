@@ -11,6 +11,7 @@ from depthlaw.compute.training import RunGroup
 from depthlaw.model.stack import Sight
 from depthlaw.settings.sweep import RunKey, Settings
 from depthlaw.store.experiment import Choice, ExperimentManifest, Variant
+from depthlaw.store.scores import unpack_labels
 from depthlaw.store.study import Manifest, Run, Study
 from depthlaw.store.trials import Trials
 
@@ -66,7 +67,7 @@ class Series:
     def sight(self) -> Sight | None:
         """How far the models see, if that is known, grows with depth and follows one rule at every depth."""
         sight = self.manifest.stack(2, 1).sight
-        return sight if sight and sight.radius and self.tuned not in ("kernel", "dilation") else None
+        return sight if sight and sight.radius and self.tuned not in ("kernel", "dilation", "downsample") else None
 
     def arms(self) -> list[Arm]:
         return [_arm(self.study_of(runs[0]).manifest, runs) for runs in self.runs.values()]
@@ -92,8 +93,10 @@ def _work(manifest: Manifest, grid: int, depth: int) -> float:
 
 def _arm(manifest: Manifest, runs: list[Run]) -> Arm:
     stack, images = manifest.stack(runs[0].grid, runs[0].depth), manifest.settings.n_test
-    accuracies = tuple(run.acc for run in runs if run.acc is not None)
-    on_training = [run.train_acc for run in runs if run.train_acc is not None]
+    accuracies = tuple(run.score for run in runs if run.score is not None)
+    on_training = [score for run in runs if (score := run.scores.train_acc) is not None]
+    labels = unpack_labels(manifest.held_out_labels) if manifest.held_out_labels else None
+    of_commonest = manifest.commonest or 1 / len(manifest.data.classes)
     hits = np.zeros(images, np.int32)
     for run in runs:
         if run.status == "ok":
@@ -111,7 +114,8 @@ def _arm(manifest: Manifest, runs: list[Run]) -> Arm:
         diverged=len(runs) - len(accuracies),
         accuracies=accuracies,
         hits=hits,
-        baseline=manifest.commonest or 1 / len(manifest.data.classes),
+        labels=labels,
+        baseline=of_commonest if labels is None else 1 / len(np.unique(labels)),
         train_mean=float(np.mean(on_training)) if on_training else None,
         train_sd=float(np.std(on_training)) if on_training else 0,
     )

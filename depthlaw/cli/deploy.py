@@ -105,12 +105,14 @@ def predict(
     model = open_model(path, ModelCode.read(function) if function else None)
     found = predict(model, data, take_reading(flags), scale)
     columns, accuracy = found.columns(), found.accuracy()
+    balanced = found.balanced_accuracy() if model.card.balanced_acc is not None else None
     rows = list(zip(*columns.values(), strict=True))
     if csv:
         write_output(csv, PREDICTIONS, as_csv_text([columns, *rows]))
     if as_json:
         images = [dict(zip(columns, row, strict=True)) for row in rows]
-        print(json.dumps({"accuracy": accuracy and accuracy[0], "notes": found.notes, "images": images}, indent=2))
+        scores = {"accuracy": accuracy and accuracy[0]} | ({} if balanced is None else {"balanced_accuracy": balanced})
+        print(json.dumps(scores | {"notes": found.notes, "images": images}, indent=2))
         return
     console, shown = make_console(), rows[:ROWS_BESIDE_A_CSV] if csv else rows
     cells = [[f"{cell:.4f}" if isinstance(cell, float) else str(cell) for cell in row] for row in shown]
@@ -119,4 +121,5 @@ def predict(
     for note in found.notes:
         say(console, note, "yellow")
     if accuracy:
-        say(console, f"Accuracy {accuracy[0]:.4f} on {counted(accuracy[1], 'labelled image')}.", "bold")
+        also = "" if balanced is None else f", and balanced accuracy {balanced:.4f}"
+        say(console, f"Accuracy {accuracy[0]:.4f} on {counted(accuracy[1], 'labelled image')}{also}.", "bold")

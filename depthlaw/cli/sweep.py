@@ -89,7 +89,7 @@ def run(console: "Console", runner: "Runner", dry_run: bool, plan: Sequence[str]
 def describe_run(setup: "Setup", run: "Run") -> str:
     from depthlaw.store.experiment import label_of
 
-    outcome = "diverged" if run.acc is None else f"accuracy {run.acc:.4f}"
+    outcome = "diverged" if run.score is None else f"{run.settings.metric_name()} {run.score:.4f}"
     if setup.tuning:
         return f"{run.grid}x{run.grid} depth {run.depth}, tuning {label_of(setup.values)}: {outcome}"
     return f"{run.key}{f', {label_of(setup.values)}' if setup.values else ''}: {outcome}"

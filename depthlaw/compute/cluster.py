@@ -120,7 +120,7 @@ class ClusterWorkers:
         )
 
     def divide(self, arm: RunGroup) -> list[RunGroup]:
-        if arm.on_torch:
+        if arm.on_torch or arm.engine_name(self.engine_name) != self.engine_name:
             return arm.split(len(arm.seeds))
         for description in self.descriptions:
             check_implemented(arm.settings, description.engine, description.implements)

@@ -34,8 +34,7 @@ def _engine(name: str) -> Engine:
 
 
 def _engine_for(name: str, group: RunGroup) -> Engine:
-    """An experiment may have variants for the torch engine beside others."""
-    return _engine("torch" if group.on_torch else name)
+    return _engine(group.engine_name(name))
 
 
 class Description(NamedTuple):

@@ -13,12 +13,13 @@ import numpy as np
 from depthlaw import __version__
 from depthlaw.data.grids import GridData
 from depthlaw.engines.base import Engine, MovingTrainer, Progress, Trainer
-from depthlaw.engines.choice import initial_state
+from depthlaw.engines.choice import engine_name_for, initial_state
 from depthlaw.model.moves import epoch_moves
 from depthlaw.model.network import Network
 from depthlaw.model.schedule import epoch_orders, epoch_rates
 from depthlaw.model.weights import ModuleState, Weights
 from depthlaw.settings.sweep import Recipe, Settings
+from depthlaw.store.scores import Scores, balanced_accuracy
 from depthlaw.store.study import Hashes, Run, pack_bits
 
 
@@ -45,6 +46,10 @@ class RunGroup:
     @property
     def on_torch(self) -> bool:
         return self.settings.arithmetic == "torch"
+
+    def engine_name(self, asked: str) -> str:
+        """Names this group's engine, since an experiment may have variants that the engine `asked` for cannot train."""
+        return "torch" if self.on_torch else engine_name_for(self.settings, asked)
 
     def bytes_on(self, engine: Engine) -> int:
         return engine.bytes_needed(self.stack, self.settings, len(self.seeds), self.images)
@@ -101,11 +106,11 @@ def train_models(
         "seconds": round((time.perf_counter() - started) / len(initial), 3),
         "finished": datetime.now(UTC),
     }
-    runs = []
+    runs, ends = [], [n_train, n_train + settings.n_test]
     outcomes = zip(group.seeds, initial, trainer.weights(), np.transpose(history), guesses, strict=True)
     for seed, first, last, losses, guess in outcomes:
         ok = np.isfinite(losses).all() and last.finite() and guess.min() >= 0
-        train, held_out, test = np.split(guess == data.labels, [n_train, n_train + settings.n_test])
+        train, held_out, test = np.split(guess == data.labels, ends)
         order = next(epoch_orders(seed, n_train)).astype("<i4")
         outcome = {
             "seed": seed,
@@ -113,6 +118,7 @@ def train_models(
             "acc": held_out.mean() if ok else None,
             "train_acc": train.mean() if ok else None,
             "test_acc": test.mean() if ok and len(test) else None,
+            "balanced": _balanced(guess, data.labels, ends) if ok and settings.metric == "balanced" else None,
             "loss": _recorded(losses),
             "correct": pack_bits(held_out) if ok else None,
             "hashes": Hashes(
@@ -124,6 +130,13 @@ def train_models(
         }
         runs.append((Run.model_validate(shared | outcome), last))
     return runs
+
+
+def _balanced(guesses: np.ndarray, labels: np.ndarray, ends: list[int]) -> Scores:
+    """Scores the three parts of the data, of which the first two end at `ends`, by their balanced accuracy."""
+    parts = zip(np.split(guesses == labels, ends), np.split(labels, ends), strict=True)
+    train, held_out, test = (balanced_accuracy(*part) if len(part[0]) else None for part in parts)
+    return Scores(acc=held_out, train_acc=train, test_acc=test)
 
 
 def _recorded(losses: np.ndarray) -> list[float | None]:

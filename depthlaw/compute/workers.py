@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from functools import cached_property
+from functools import cache
 from typing import Protocol, TypeVar
 from weakref import WeakValueDictionary
 
@@ -86,8 +86,9 @@ def needs_the_machine(engine: Engine) -> bool:
 class LocalWorkers:
     """A thread for each group. The kernels release the GIL."""
 
-    def __init__(self, engine: Engine, jobs: int, datasets: Mapping[str, Dataset]) -> None:
-        """`datasets` has the data of every group to come, by the hash in its settings."""
+    def __init__(self, engine: Engine, jobs: int, datasets: Mapping[str, Dataset], asked: str | None = None) -> None:
+        """`datasets` has the data of every group to come, by the hash in its settings. `asked` is the `--engine`."""
+        self.asked, self._other_engine = asked or engine.name, cache(choose_engine)
         self.engine, self.jobs, self.datasets = engine, jobs, datasets
         self.budget = USABLE_MEMORY * engine.free_bytes()
         self._grids: WeakValueDictionary[object, GridData] = WeakValueDictionary()
@@ -106,12 +107,8 @@ class LocalWorkers:
         return self.engine.most_runs()
 
     def engine_for(self, group: RunGroup) -> Engine:
-        """An experiment may have variants for the torch engine beside others."""
-        return self._torch if group.on_torch and self.engine.name != "torch" else self.engine
-
-    @cached_property
-    def _torch(self) -> Engine:
-        return choose_engine("torch")[0]
+        name = group.engine_name(self.asked)
+        return self.engine if name in (self.asked, self.engine.name) else self._other_engine(name)[0]
 
     def divide(self, arm: RunGroup) -> list[RunGroup]:
         engine = self.engine_for(arm)

@@ -57,6 +57,8 @@ class Card(Record):
     pixels: PixelScale | None = None
     acc: float | None
     """This is the model's accuracy on the images that were kept out of its training."""
+    balanced_acc: float | None = None
+    """This is the mean of the classes' recalls on those images, if the model's study went by that metric."""
     origin: SweptRun | TrainedResNet
     weights_sha256: str | None = None
     """This hashes the tensors of a safetensors file, or the graph of an ONNX file. Writing the file sets it."""

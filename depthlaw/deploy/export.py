@@ -115,12 +115,13 @@ class Retrained:
 
     def summary(self) -> str:
         stored, again = self.stored, self.again
+        assert stored.score is not None and again.score is not None
+        opening = f"{stored.key}: {stored.settings.metric_name()} {again.score:.4f}"
         if stored.settings.arithmetic == ARITHMETIC:
-            return f"{stored.key}: accuracy {again.acc:.4f}, with the stored run's weights to the bit."
-        assert stored.acc is not None and again.acc is not None
+            return f"{opening}, with the stored run's weights to the bit."
         return (
-            f"{stored.key}: accuracy {again.acc:.4f}, which is {again.acc - stored.acc:+.4f} from the stored "
-            f"{stored.acc:.4f}. The {stored.engine} engine promises no bits."
+            f"{opening}, which is {again.score - stored.score:+.4f} from the stored {stored.score:.4f}. The "
+            f"{stored.engine} engine promises no bits."
         )
 
 
@@ -139,7 +140,7 @@ def retrain(
         )
     network = study.manifest.stack(grid, depth).with_code(same_code(settings, study.manifest.imports, code))
     group, progress = RunGroup(settings, network, (seed,), study.manifest.images()), Progress()
-    engine, _ = choose_engine("auto" if settings.arithmetic == ARITHMETIC else settings.arithmetic)
+    engine, _ = choose_engine(group.engine_name("auto" if settings.arithmetic == ARITHMETIC else settings.arithmetic))
     with closing(LocalWorkers(engine, 1, {settings.data: dataset})) as workers:
         workers.divide(group)  # refuses a run that does not fit
         data = workers.data(group)

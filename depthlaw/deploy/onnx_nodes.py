@@ -1,6 +1,6 @@
 """Writes a list of layers as ONNX nodes, which needs no PyTorch."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,15 @@ from onnx import helper, numpy_helper
 from depthlaw.errors import DepthlawError
 from depthlaw.model.layers import (
     NORM_EPSILON,
+    AveragePool,
+    BatchNorm,
     Convolution,
     GlobalAveragePool,
     Layer,
     LayerNorm,
     LinearHead,
+    MaxPool,
+    PlainConvolution,
     ReLU,
     Residual,
 )
@@ -38,16 +42,59 @@ class NodeWriter:
         self.nodes.append(helper.make_node(operator, inputs, [output], **attributes))
         return output
 
-    def layers(self, layers: Iterable[Layer], x: str) -> str:
-        for layer in layers:
-            x = self._layer(layer, x)
+    def layers(self, layers: Sequence[Layer], x: str) -> str:
+        """Writes the layers in turn. A batch norm that follows a convolution, or its max-pool, is folded into it."""
+        waiting = list(layers)
+        while waiting:
+            match waiting:
+                case [PlainConvolution() as convolution, BatchNorm() as norm, *waiting]:
+                    x = self._folded(convolution, norm, x)
+                case [PlainConvolution() as convolution, MaxPool() as pool, BatchNorm() as norm, *waiting]:
+                    x = self._layer(pool, self._folded(convolution, norm, x))
+                case [AveragePool() as pool, LinearHead() as head, *waiting]:
+                    x = self._averaged_head(pool, head, x)
+                case [layer, *waiting]:
+                    x = self._layer(layer, x)
         return x
+
+    def _folded(self, convolution: PlainConvolution, norm: BatchNorm, x: str) -> str:
+        """The norm scales each channel by a positive number, so it may as well come before a max-pool."""
+        bias, mean, variance = (self.weights[tensor].astype(np.float64) for tensor in norm.tensors)
+        scale = 1 / np.sqrt(variance + NORM_EPSILON)
+        filters = self.constant(convolution.kernel.name, self.weights[convolution.kernel] * scale[:, None, None, None])
+        return self._convolution(convolution, x, filters, self.constant(norm.bias.name, bias - mean * scale))
+
+    def _convolution(self, layer: Convolution, *inputs: str) -> str:
+        return self.node("Conv", *inputs, pads=[layer.padding] * 4, dilations=[layer.dilation] * 2)
+
+    def _averaged_head(self, pool: AveragePool, head: LinearHead, x: str) -> str:
+        """ONNX pools only evenly spaced windows. Those that are not repeat in each half of the image."""
+        weight, (channels, rows, _) = self.weights[head.weight], pool.input
+        stride = pool.spans[2].start - pool.spans[1].start
+        edge = stride - pool.spans[1].start
+        starts = range(-edge, rows + edge - pool.window + 1, stride)
+        if pool.spans == [range(max(0, start), min(rows, start + pool.window)) for start in starts]:
+            x = self.node("AveragePool", x, kernel_shape=[pool.window] * 2, strides=[stride] * 2, pads=[edge] * 4)
+            return self._head(head, weight, x)
+        # A convolution of each channel gives every window of a quarter of the image as a channel of its own.
+        half, windows = rows // 2, pool.side // 2
+        shares = np.array(pool.shares)[:windows, :half]
+        filters = np.tile(np.einsum("ar,bc->abrc", shares, shares).reshape(-1, 1, half, half), (channels, 1, 1, 1))
+        x = self.node("Conv", x, self.constant("averages", filters), group=channels, strides=[half] * 2)
+        reordered = weight.reshape(channels, 2, windows, 2, windows, -1).transpose(0, 2, 4, 1, 3, 5)
+        return self._head(head, reordered.reshape(weight.shape), x)
+
+    def _head(self, layer: LinearHead, weight: np.ndarray, x: str) -> str:
+        constants = self.constant(layer.weight.name, weight), self.constant(layer.bias.name, self.weights[layer.bias])
+        return self.node("Gemm", self.node("Flatten", x), *constants)
 
     def _layer(self, layer: Layer, x: str) -> str:
         match layer:
+            case MaxPool():
+                return self.node("MaxPool", x, kernel_shape=[layer.size] * 2, strides=[layer.size] * 2)
             case Convolution():
                 filters = self.constant(layer.kernel.name, layer.filters(self.weights[layer.kernel]))
-                return self.node("Conv", x, filters, pads=[layer.padding] * 4, dilations=[layer.dilation] * 2)
+                return self._convolution(layer, x, filters)
             case LayerNorm():
                 gain = self.constant(layer.gain.name, self.weights[layer.gain].reshape(layer.input))
                 bias = self.constant(layer.bias.name, self.weights[layer.bias].reshape(layer.input))
@@ -59,7 +106,5 @@ class NodeWriter:
             case GlobalAveragePool():
                 return self.node("GlobalAveragePool", x)
             case LinearHead():
-                weight = self.constant(layer.weight.name, self.weights[layer.weight])
-                bias = self.constant(layer.bias.name, self.weights[layer.bias])
-                return self.node("Gemm", self.node("Flatten", x), weight, bias)
+                return self._head(layer, self.weights[layer.weight], x)
         raise DepthlawError(f"depthlaw cannot write the layer {type(layer).__name__} as ONNX.")

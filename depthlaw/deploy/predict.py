@@ -19,6 +19,7 @@ from depthlaw.deploy.safetensors_files import read_safetensors
 from depthlaw.errors import DepthlawError, require_torch
 from depthlaw.model.code import ModelCode
 from depthlaw.settings.reading import AS_FOUND, Reading
+from depthlaw.store.scores import balanced_accuracy
 from depthlaw.store.study import RESNET
 from depthlaw.support.terminal import counted, some_of
 
@@ -53,6 +54,13 @@ class Predictions:
         """The accuracy on the images that have a label, and their count."""
         right = [label == found for label, found in zip(self.labels, self.classes, strict=True) if label]
         return (float(np.mean(right)), len(right)) if right else None
+
+    def balanced_accuracy(self) -> float | None:
+        """The mean recall of the classes that occur among the labels."""
+        labels, found = np.array(self.labels), np.array(self.classes)
+        if not (known := labels != "").any():
+            return None
+        return balanced_accuracy((labels == found)[known], np.unique(labels[known], return_inverse=True)[1])
 
     def columns(self) -> dict[str, list[str] | list[float]]:
         found = {"name": self.names, "class": self.classes, "probability": self.probabilities.round(6).tolist()}

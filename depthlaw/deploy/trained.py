@@ -48,11 +48,12 @@ def trained_model(
         value_range=pixels.range,
         pixels=pixels,
         acc=run.acc,
+        balanced_acc=run.balanced and run.balanced.acc,
         origin=origin,
     )
     shown = parts.held_out[:IMAGES]
     images = np.ascontiguousarray(dataset.images[shown].transpose(0, 3, 1, 2) / white, np.float32)
-    inputs = data.images[data.n_train :][: len(shown)]
+    inputs = data.take(data.n_train + np.arange(len(shown)))
     model = Model(card, state, network.code, make_examples(images, inputs, _answers(engine, group, state)))
     if not network.code:
         return model

@@ -30,14 +30,19 @@ def choose_engine(name: str) -> tuple[Engine, str | None]:
         return (DenseEngine() if name == "dense" else CpuEngine()), str(reason)
 
 
-def inexact_engine(recipe: Recipe, name: str) -> str | None:
-    """Names the engine that trains a recipe when the engine `name` is asked for, unless that one is bit-exact.
+def engine_name_for(recipe: Recipe, name: str) -> str:
+    """Names the engine that trains a recipe when `name` is asked for. It stays `auto` if `cuda` and `cpu` both can.
 
     `auto` turns to PyTorch only for what the `cpu` engine lacks, so that a study's identity is the same on any machine.
     """
-    if name == "auto" and unimplemented(recipe, CpuEngine.implements):
-        return "torch"
-    return name if name in ("dense", "torch") else None
+    if name != "auto" or not unimplemented(recipe, CudaEngine.implements & CpuEngine.implements):
+        return name
+    return "torch" if unimplemented(recipe, CpuEngine.implements) else "cpu"
+
+
+def inexact_engine(recipe: Recipe, name: str) -> str | None:
+    """Names the engine that trains a recipe when `name` is asked for, unless that one is bit-exact."""
+    return chosen if (chosen := engine_name_for(recipe, name)) in ("dense", "torch") else None
 
 
 def initial_state(network: Network, seed: int) -> Weights | ModuleState:

@@ -64,8 +64,7 @@ def max_pool(layer: MaxPool, x: Array, xp: ModuleType) -> tuple[Array, Backward]
 
 
 def average_pool(layer: AveragePool, x: Array, xp: ModuleType) -> tuple[Array, Backward]:
-    shares = xp.asarray([[(row in span) / len(span) for row in range(layer.input.rows)] for span in layer.spans])
-    shares = shares.astype(x.dtype)
+    shares = xp.asarray(layer.shares, x.dtype)
 
     def backward(d_y: Array, gradient: Weights) -> Array:
         return (shares.T @ d_y.reshape(len(x), *layer.output) @ shares).reshape(len(x), -1)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from depthlaw.model.layered import LayeredNetwork, Stage
 from depthlaw.model.layers import AveragePool, BatchNorm, Layer, LinearHead, MaxPool, PlainConvolution, ReLU, Shape
+from depthlaw.model.network import Sight
 from depthlaw.model.widths import MOST_FITTED_CHANNELS, REMEMBERED_NETWORKS, fitted, most_channels
 from depthlaw.settings.sweep import Recipe
 
@@ -54,6 +55,10 @@ class Convnet(LayeredNetwork):
     @property
     def model(self) -> str:
         return "convnet"
+
+    @property
+    def sight(self) -> Sight | None:
+        return None if self.downsample else Sight()
 
     def _halvings(self) -> list[int]:
         """Says how many times the grid has been halved before each block, and then before the head.

@@ -179,6 +179,11 @@ class AveragePool(Layer):
         return [range(at * rows // self.side, -(-(at + 1) * rows // self.side)) for at in range(self.side)]
 
     @property
+    def shares(self) -> list[list[float]]:
+        """Gives [output row, input row], the matrix that averages an image's rows, and so also its columns."""
+        return [[(row in span) / len(span) for row in range(self.input.rows)] for span in self.spans]
+
+    @property
     def window(self) -> int:
         return max(map(len, self.spans))
 

@@ -1,8 +1,11 @@
 """Refuses networks and data that are larger than depthlaw takes. docs/data.md lists the limits."""
 
 from depthlaw.data.dataset import Dataset
+from depthlaw.data.formats.photo_sets import RESIZED
+from depthlaw.data.grids import MOST_HELD_BYTES
 from depthlaw.errors import DepthlawError
 from depthlaw.model.network import Network
+from depthlaw.settings.sweep import Recipe
 from depthlaw.support import machine
 
 MAX_CHANNELS = 4096
@@ -25,15 +28,20 @@ def check_stack(network: Network) -> None:
             )
 
 
-def check_grid_data(dataset: Dataset, images: int, grid: int) -> None:
-    """Refuses a grid that is finer than the images, or at which they would not fit in memory."""
+def check_grid_data(dataset: Dataset, recipe: Recipe, images: int, grid: int) -> None:
+    """Refuses a grid that is too large for the model or the images, or at which they would not fit in memory."""
     _, height, width, channels = dataset.images.shape
-    if grid > min(height, width):
+    if grid > (side := min(height, width)):
+        read_so = f" Photos of mixed sizes are read at {RESIZED}x{RESIZED} at most." * (side == RESIZED)
         raise DepthlawError(
-            f"grid {grid} is larger than the images of {dataset.name}, which are {height}x{width}. "
-            f"Give --grids of at most {min(height, width)}."
+            f"grid {grid} is larger than the images of {dataset.name}, which are {height}x{width}.{read_so} "
+            f"Give --grids of at most {side}."
         )
+    if problem := recipe.problem_at(grid):
+        raise DepthlawError(problem)
     size = 4 * images * channels * grid**2
+    if recipe.model != "stack" and size > MOST_HELD_BYTES:
+        return  # the images are scaled a batch at a time, which only the stack's kernels cannot do
     for most, what in ((MAX_GRID_BYTES, "the limit is"), (machine.free_bytes(), "the free memory is")):
         if size > most:
             raise DepthlawError(

@@ -74,6 +74,7 @@ def describe(report: Report) -> dict[str, Any]:
     tuned = series.tuned if series else None
     return {
         "name": report.name,
+        **({"metric": series.settings.metric} if series and "metric" in series.settings.listed() else {}),
         "verdict": findings.verdict.word,
         "headline": sentences.headline(report),
         "answer": sentences.answer(report),

@@ -33,6 +33,7 @@ def run_rows(reports: list[Report]) -> Iterator[dict[str, Any]]:
                 row |= {
                     "train_acc": run.train_acc,
                     "test_acc": run.test_acc,
+                    "balanced_acc": run.balanced and run.balanced.acc,
                     "loss": run.loss[-1] if run.loss else None,
                 }
                 row |= {

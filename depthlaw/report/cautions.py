@@ -9,7 +9,7 @@ from depthlaw.support.terminal import counted
 
 FAILURES = {
     "diverged": "a quarter or more of the seeds diverged",
-    "chance": "accuracy is no better than always naming the commonest class",
+    "chance": "{metric} is no better than always naming the commonest class",
 }
 
 
@@ -19,7 +19,9 @@ def cautions(report: Report) -> list[str]:
         found.append(f"{counted(diverged, 'run')} diverged, with no accuracy and no part in any peak.")
     for failure, cause in FAILURES.items():
         if failed := [(a.grid, a.depth) for a in report.arms if a.seeds and a.failure(report.images) == failure]:
-            found.append(f"No conclusion rests on {_places(report, failed)}, where {cause}.")
+            found.append(
+                f"No conclusion rests on {_places(report, failed)}, where {cause.format(metric=report.scale.metric)}."
+            )
     if single := [grid for grid, fit in report.findings.fits.items() if fit.curve.seeds.max() == 1]:
         where = "" if len(single) == len(report.findings.fits) else f" at {report.scale.sizes(single)}"
         found.append(f"With one run for each depth{where}, the noise is judged from the scatter about the curve.")
@@ -29,8 +31,8 @@ def cautions(report: Report) -> list[str]:
         for grid, (best, deepest) in report.findings.underfit.items()
     ]:
         found.append(
-            f"Deep models fit the training set worse: training accuracy falls {listed(falls)}. There the peak measures "
-            "the optimiser, and not only what depth can express."
+            f"Deep models fit the training set worse: training {report.scale.metric} falls {listed(falls)}. There the "
+            "peak measures the optimiser, and not only what depth can express."
         )
     return found
 

@@ -48,6 +48,8 @@ def flags_of_series(series: Series) -> dict[str, Any]:
         parent = experiment.tuned_from
         flags |= {"tuned_from": _parent_folder(series, parent)} if parent else {"tune": experiment.tune}
     flags.pop("model_sha256", None)
+    if experiment and flags.get("optimizer") == "muon":
+        flags.setdefault("lr", series.settings.lr)  # an experiment does not store Adam's default, which is not Muon's
     if (arithmetic := flags.pop("arithmetic")) in ("dense", "torch"):
         flags["engine"] = arithmetic
     usual = usual_split(all(study.manifest.data.builtin for study in studies))
@@ -61,6 +63,7 @@ def as_command(name: str, flags: dict[str, Any]) -> str:
     # Only the full built-in sets have fixed default sizes, and an experiment remembers which sizes it was given.
     several = flags.get("tuned_from") or any(isinstance(value, list) for value in flags.values())
     spelled = {"n_train", "n_test"} if flags.get("data", USUAL["data"]) != USUAL["data"] or several else set()
+    spelled |= {"lr"} if flags.get("optimizer") == "muon" else set()  # which has another default
     for key, value in sorted(flags.items(), key=lambda item: item[0] == "out"):
         if value is None or value == [] or (value == USUAL.get(key) and key not in spelled):
             continue

@@ -34,7 +34,9 @@ def _log_ticks(axis: Axis, values: Iterable[float]) -> None:
 
 
 def _over_depth(report: Report, axes: Axes, title: str, depths: Iterable[float]) -> None:
-    axes.set(title=title, xscale="log", xlabel="depth", ylabel=report.scale.score_name or "held-out accuracy")
+    axes.set(
+        title=title, xscale="log", xlabel="depth", ylabel=report.scale.score_name or f"held-out {report.scale.metric}"
+    )
     _log_ticks(axes.xaxis, depths)
 
 
@@ -161,7 +163,7 @@ def pareto(report: Report, cost: str, axes: Axes) -> None:
             axes.annotate(str(depth), points[depth], (-4, 4), textcoords="offset points", ha="right", fontsize=8)
     name, unit = ("stored values", "") if cost == "values" else ("multiplies", " an image")
     axes.set(title=f"Against {name}", xscale="log", xlabel=name + unit)
-    axes.set_ylabel(report.scale.score_name or "held-out accuracy")
+    axes.set_ylabel(report.scale.score_name or f"held-out {report.scale.metric}")
     axes.margins(0.1)
     low, high = axes.get_xlim()
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))

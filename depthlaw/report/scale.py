@@ -65,6 +65,8 @@ class Scale:
     score_name: str | None = None
     sign: int = 1
     """The analysis sees a score times this, so that more is always better."""
+    metric: str = "accuracy"
+    """The name of the scores if they are shares of the images, and so have no `score_name`."""
 
     def size(self, grid: float) -> str:
         return f"{self.size_name} {exact(grid)}" if self.size_name else f"{grid:g}x{grid:g}"
@@ -76,7 +78,7 @@ class Scale:
         return self.size_name or "n"
 
     def measure(self) -> str:
-        return self.score_name or "accuracy"
+        return self.score_name or self.metric
 
     def cell(self, score: float) -> str:
         """A score as a table's cell, with its own sign restored."""
@@ -88,7 +90,9 @@ class Scale:
 
     def score(self, score: float) -> str:
         """A score for a sentence, such as "88.2%"."""
-        return f"{self.score_name} {self.sign * score:.4g}" if self.score_name else f"{score:.1%}"
+        if self.score_name:
+            return f"{self.score_name} {self.sign * score:.4g}"
+        return f"{score:.1%}" if self.metric == Scale.metric else f"{score:.1%} {self.metric}"
 
     def rounds_to_zero(self, amount: float) -> bool:
         """Whether a difference of scores is too small to show in what `gap` writes."""

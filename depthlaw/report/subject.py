@@ -88,7 +88,8 @@ def of_study(study: Study | Series, name: str | None = None, goal: Goal | None =
         goal = stored.model_copy(
             update=goal.model_dump(include=set(Goal.model_fields), exclude_unset=True) if goal else {}
         )
-    return Report(name, series.folder, arms, images, analyse(arms, images, goal, series.sight()), series)
+    findings, scale = analyse(arms, images, goal, series.sight()), Scale(metric=series.settings.metric_name())
+    return Report(name, series.folder, arms, images, findings, series, scale=scale)
 
 
 def of_results(results: Study | Trials, name: str | None = None, goal: Goal | None = None) -> ReportSet:

@@ -82,7 +82,7 @@ def currency_tables(report: Report) -> Section:
     tables = [
         Table(
             "The winning depth in each currency",
-            ["grid", "accuracy", "per value", "per multiply", "worth its cost"],
+            ["grid", report.scale.metric, "per value", "per multiply", "worth its cost"],
             rows,
         )
     ]
@@ -97,8 +97,8 @@ def currency_tables(report: Report) -> Section:
         ]
         tables.append(_filled(title, ["grid", "highest mean", *STANDINGS], rows))
     note = (
-        "These go by mean accuracy: by itself, for each stored value, and for each multiply. A depth is worth its cost "
-        "if it beats every depth with fewer multiplies."
+        f"These go by mean {report.scale.metric}: by itself, for each stored value, and for each multiply. A depth is "
+        "worth its cost if it beats every depth with fewer multiplies."
     )
     return Section(tables, note)
 
@@ -113,7 +113,7 @@ def _columns(report: Report) -> dict[str, CellMaker]:
 
     def official(arm: Arm) -> str | None:
         runs = series.runs[int(arm.grid), int(arm.depth)] if series else []
-        tests = [run.test_acc for run in runs if run.test_acc is not None]
+        tests = [score for run in runs if (score := run.scores.test_acc) is not None]
         return f"{np.mean(tests):.4f}" if tests else None
 
     columns: dict[str, CellMaker] = {
@@ -169,7 +169,7 @@ def arm_tables(report: Report) -> Section:
     notes = {
         "depth": " ".join(key),
         "+/-": f"+/- is half the 95% interval, from {sources}; sd is between seeds.",
-        "training": "Training is the accuracy on the training images.",
+        "training": f"Training is the {report.scale.metric} on the training images.",
         "test": "Test is on the official test set, which chooses nothing.",
     }
     return _explained(tables, notes)
@@ -199,7 +199,7 @@ def comparison_tables(report_set: ReportSet) -> Section:
     notes = {
         "difference": f"The difference is from {names[0]} at the same depth.",
         "+/-": f"+/- is half its 95% interval, {pairing}.",
-        "training": "Training is the accuracy on the training images.",
+        "training": f"Training is the {first.scale.metric} on the training images.",
     }
     return _explained([_table(first.scale.size(grid), rows[grid]) for grid in sorted(rows)], notes)
 

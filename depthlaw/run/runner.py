@@ -57,8 +57,7 @@ class Runner:
 
     def workers(self) -> tuple[Workers, str | None]:
         """The workers to train on, and why a GPU goes unused if one does."""
-        on_torch = all(setup.settings.arithmetic == "torch" for setup in self.search.setups)
-        return find_workers(self.where.model_copy(update={"engine": "torch"} if on_torch else {}), self.datasets)
+        return find_workers(self.where, self.datasets, [setup.settings for setup in self.search.setups])
 
     def groups(self, workers: Workers, proposal: Proposal) -> list[RunGroup]:
         """All that is still to train, with the stand-ins for what waits for tuning."""

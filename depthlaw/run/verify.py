@@ -39,7 +39,7 @@ def difference(stored: Run, again: Run) -> str | None:
 
 
 def _scores(run: Run) -> tuple[object, ...]:
-    return run.acc, run.train_acc, run.test_acc, run.correct and run.correct_bits().tobytes()
+    return run.acc, run.train_acc, run.test_acc, run.balanced, run.correct and run.correct_bits().tobytes()
 
 
 def _same_losses(stored: Run, again: Run) -> bool:
@@ -129,7 +129,7 @@ def retrain(
     study: Study, keys: Sequence[RunKey], dataset: Dataset, where: Placement
 ) -> Generator[tuple[list[tuple[Run, str | None]], float], None, None]:
     """Yields the runs that just finished, each with how it differs, and the share that is done. Writes nothing."""
-    workers, _ = find_workers(where, {study.settings.data: dataset})
+    workers, _ = find_workers(where, {study.settings.data: dataset}, [study.settings])
     with closing(workers), closing(train_all(workers, make_groups(study.manifest, keys, workers))) as updates:
         for runs, share in updates:
             yield [(run, difference(study.runs[run.key], run)) for run in runs], share

@@ -18,6 +18,7 @@ from depthlaw.model.stack import Stack
 from depthlaw.settings.sweep import RunKey, RunRange, Settings, Training
 from depthlaw.store.experiment import Value
 from depthlaw.store.records import DataInfo
+from depthlaw.store.scores import pack_labels
 from depthlaw.store.study import Manifest, Run, Source, Study
 from depthlaw.store.trials import Trials
 
@@ -57,10 +58,13 @@ class Setup:
         if self.code:
             values |= {"model": self.code.label, "model_sha256": self.code.sha256}
         settings, data = Settings.model_validate(values), DataInfo.of(dataset, training.split)
-        commonest = np.bincount(dataset.labels[parts.held_out]).max() / len(parts.held_out)
-        return Manifest(format=settings.format(), settings=settings, data=data, commonest=commonest).with_code(
-            self.code
+        labels = dataset.labels[parts.held_out]
+        commonest = np.bincount(labels).max() / len(labels)
+        packed = pack_labels(labels) if settings.metric == "balanced" else None
+        manifest = Manifest(
+            format=settings.format(), settings=settings, data=data, commonest=commonest, held_out_labels=packed
         )
+        return manifest.with_code(self.code)
 
     @property
     def settings(self) -> Settings:
@@ -79,7 +83,7 @@ class Setup:
         return network
 
     def check_grid(self, grid: int) -> None:
-        check_grid_data(self.dataset, self.manifest.images(), grid)
+        check_grid_data(self.dataset, self.training, self.manifest.images(), grid)
 
     def study_in(self, trials: Trials) -> Study:
         return trials.study(self.manifest, self.dataset, self.tuning)

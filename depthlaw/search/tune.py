@@ -140,7 +140,7 @@ class Tuner:
                 return -math.inf
             asked[value] = Trial(setup, RunKey(*place, TUNING_SEED))
             run = asked[value].run_in(trials)
-            return None if run is None else -math.inf if run.acc is None else run.acc
+            return None if run is None else -math.inf if run.score is None else run.score
 
         def allowed(value: Any) -> bool:
             with suppress(ValidationError, DepthlawError):

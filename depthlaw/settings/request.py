@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from depthlaw.errors import DepthlawError
 from depthlaw.settings.declare import flag_name
 from depthlaw.settings.options import find_config, read_yaml, valid_part, validate
-from depthlaw.settings.sweep import MAX_RUNS, NEUTRAL, WIDTHS, RunRange, SweepConfig, settings_lacked_by
+from depthlaw.settings.sweep import MAX_RUNS, MUON_LR, NEUTRAL, WIDTHS, RunRange, SweepConfig, settings_lacked_by
 from depthlaw.settings.values import is_list
 
 MAX_VARIANTS = 64
@@ -49,6 +49,8 @@ def load_request(config: str | Path | None = None, **flags: Any) -> Request:
     # The ways to set the width are one setting, so a flag for any replaces the file's.
     stored = {key: value for key, value in in_file.items() if key not in WIDTHS or flags.keys().isdisjoint(WIDTHS)}
     given = stored | flags
+    if "lr" not in given and _names_only(given.get("optimizer"), "muon"):
+        stored["lr"] = MUON_LR
     lists = {key: _listed(key, given[key]) for key in SweepConfig.model_fields if _is_axis(key, given.get(key))}
     if (count := math.prod(map(len, lists.values()))) > MAX_VARIANTS:
         names = " x ".join(key for key, values in lists.items() if len(values) > 1)
@@ -84,6 +86,10 @@ def load_request(config: str | Path | None = None, **flags: Any) -> Request:
 def load_config(config: str | Path | None = None, **flags: Any) -> SweepConfig:
     """The first variant of a request."""
     return load_request(config, **flags).first
+
+
+def _names_only(value: Any, name: str) -> bool:
+    return set(map(str, value if is_list(value) else [value])) == {name}
 
 
 def _is_false(value: Any) -> bool:

@@ -16,6 +16,7 @@ MAX_DEPTH = 64
 MAX_RUNS = MAX_LIST
 HIDDEN_TARGET = 3136
 CONVNET_CHANNELS = 32
+MUON_LR = 0.12
 WIDTHS = ("hidden_target", "channels", "values_target", "macs_target")
 """The ways to set the width, of which a study has one."""
 
@@ -125,7 +126,7 @@ class Recipe(Options):
     batch: Annotated[
         Count, Setting("N", "The batch size. An epoch's last batch may be smaller.", axis=True, engine=True)
     ] = 128
-    lr: Annotated[Rate, Setting("RATE", "The learning rate.", axis=True)] = 1e-3
+    lr: Annotated[Rate, Setting("RATE", "The learning rate.", f"0.001, or {MUON_LR} with muon alone", axis=True)] = 1e-3
     schedule: Annotated[
         Literal["constant", "linear"],
         Setting(
@@ -303,6 +304,14 @@ class Recipe(Options):
             format=3,
         ),
     ] = False
+    metric: Annotated[
+        Literal["accuracy", "balanced"],
+        Setting(
+            "accuracy|balanced",
+            "What tuning, curves and the recommendation go by. Balanced is the mean of the classes' recalls.",
+            format=3,
+        ),
+    ] = "accuracy"
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -324,8 +333,21 @@ class Recipe(Options):
     def is_users_model(self) -> bool:
         return ":" in self.model
 
-    def largest_grid(self) -> int:
-        return MAX_STACK_GRID if self.model == "stack" else MAX_GRID
+    def metric_name(self) -> str:
+        return "balanced accuracy" if self.metric == "balanced" else "accuracy"
+
+    def problem_at(self, grid: int) -> str | None:
+        """Says why this recipe cannot train at a grid, and what to do, if it cannot."""
+        if self.model == "stack" and grid > MAX_STACK_GRID:
+            return (
+                f"grids must be at most {MAX_STACK_GRID} for the stack; got {grid}. Lower it, or give --model convnet."
+            )
+        if self.shift >= grid:
+            return (
+                f"shift {self.shift} would move an image out of grid {grid}. Give fewer pixels, or a share of the side "
+                "such as --shift 0.0625."
+            )
+        return None
 
     def shift_pixels(self, grid: int) -> int:
         """Returns the largest shift at a grid. A share of the side is rounded to the nearest pixel."""
@@ -475,16 +497,8 @@ class SweepConfig(Placement, Training, DataChoice, RunRange):
 
     @model_validator(mode="after")
     def _fits_the_grids(self) -> Self:
-        if self.grids[-1] > self.largest_grid():
-            raise ValueError(
-                f"grids must be at most {self.largest_grid()} for the {self.model}; got {self.grids[-1]}. "
-                "Give smaller --grids, or --model convnet."
-            )
-        if self.shift >= self.grids[0]:
-            raise ValueError(
-                f"shift {self.shift} would move an image out of grid {self.grids[0]}. Give fewer pixels, or a share of "
-                "the side such as --shift 0.0625."
-            )
+        if problem := self.problem_at(self.grids[-1]) or self.problem_at(self.grids[0]):
+            raise ValueError(problem)
         return self
 
     def training(self) -> Training:

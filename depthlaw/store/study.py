@@ -11,7 +11,15 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import AwareDatetime, ConfigDict, Field, PrivateAttr, model_validator
+from pydantic import (
+    AwareDatetime,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from depthlaw.data.dataset import Dataset
 from depthlaw.errors import DepthlawError
@@ -21,6 +29,7 @@ from depthlaw.model.stack import Counts, Stack
 from depthlaw.settings.reading import Reading
 from depthlaw.settings.sweep import Placement, RunKey, RunRange, Settings
 from depthlaw.store.records import DamagedFileError, DataInfo, Record, read_record
+from depthlaw.store.scores import Scores, unpack_labels
 from depthlaw.support.files import write_atomically
 
 MANIFEST = "study.json"
@@ -39,12 +48,23 @@ class Manifest(Record):
     """What the last sweep asked for and what earlier ones finished, so that a partial study shows as one."""
     commonest: float | None = None
     """The share of the held-out images that their commonest class has, which any model should beat."""
+    held_out_labels: str | None = None
+    """With the balanced metric, whose noise depends on them, these are the held-out labels: see `pack_labels`."""
     counts: dict[str, Counts] = Field(default_factory=dict)
     """For a model other than the stack, by `grid/depth`, so that a report has to build nothing."""
     imports: dict[str, str] = Field(default_factory=dict)
     """For a user's model, the SHA-256 of each of the user's own modules that its file imports, by name."""
     _code: ModelCode | None = PrivateAttr(None)
     """Private, so that no file can set it."""
+
+    @model_validator(mode="after")
+    def _has_the_labels_of_its_metric(self) -> Self:
+        if (
+            self.settings.metric == "balanced"
+            and len(unpack_labels(self.held_out_labels or "")) != self.settings.n_test
+        ):
+            raise ValueError("it lacks a label for each held-out image")
+        return self
 
     def with_code(self, code: ModelCode | None) -> Self:
         """The manifest with a user's code. Its imports' hashes need format 3, since format 2 would ignore them."""
@@ -109,6 +129,8 @@ class Run(Record):
     train_acc: float | None
     test_acc: float | None = None
     """The accuracy on the data's own test part, unless the split is pooled."""
+    balanced: Scores | None = None
+    """With the balanced metric, these are the balanced accuracies. The three above are always plain ones."""
     loss: tuple[float | None, ...]
     """The mean over each epoch; null in the epoch where it was not finite."""
     hashes: Hashes
@@ -125,9 +147,23 @@ class Run(Record):
     def key(self) -> RunKey:
         return RunKey(self.grid, self.depth, self.seed)
 
+    @property
+    def scores(self) -> Scores:
+        """Gives the scores by the study's metric."""
+        return self.balanced or Scores(acc=self.acc, train_acc=self.train_acc, test_acc=self.test_acc)
+
+    @property
+    def score(self) -> float | None:
+        """Gives the held-out score by the study's metric, or None if the run diverged."""
+        return self.balanced.acc if self.balanced else self.acc
+
     def correct_bits(self) -> np.ndarray:
         """One bit for each held-out image, as `np.packbits` gives them."""
         return np.frombuffer(zlib.decompress(base64.b64decode(self.correct or "")), np.uint8)
+
+    @model_serializer(mode="wrap")
+    def _without_absent_scores(self, handler: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in handler(self).items() if (key, value) != ("balanced", None)}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -135,6 +171,8 @@ class Run(Record):
         if any((result is None) != (self.status == "diverged") for result in results):
             raise ValueError(f"its results do not fit the status {self.status}")
         if self.status == "ok":
+            if (self.balanced is None) == (self.settings.metric == "balanced"):
+                raise ValueError(f"its scores do not fit the metric {self.settings.metric}")
             if len(self.loss) != self.settings.epochs or None in self.loss:
                 raise ValueError("it lacks a loss for each epoch")
             try:
@@ -199,6 +237,8 @@ class Study:
                     for run in runs
                 ],
             }
+            if balanced := [run.score for run in runs if run.balanced]:
+                summary[f"{grid}/{depth}"]["balanced_acc"] = float(np.mean(np.array(balanced)))
         return summary
 
     def plan(self, wanted: RunRange | None) -> None:
@@ -209,7 +249,7 @@ class Study:
         if wanted and not any(set(runs_in(wanted)) <= finished[old] for old in kept):
             kept.append(wanted)
         self.manifest = self.manifest.model_copy(update={"planned": tuple(kept)})
-        empty = {name for name in ("counts", "imports") if not getattr(self.manifest, name)}
+        empty = {name for name in ("counts", "imports", "held_out_labels") if not getattr(self.manifest, name)}
         write_atomically(self.folder / MANIFEST, self.manifest.model_dump_json(indent=2, exclude=empty) + "\n")
 
     def source(self) -> Source | None:
