@@ -9,7 +9,7 @@ from pathlib import Path
 from matplotlib.axes import Axes
 
 from depthlaw.report import panels, sentences
-from depthlaw.report.cautions import cautions
+from depthlaw.report.cautions import MIXED_PARTS, cautions
 from depthlaw.report.plotting import render
 from depthlaw.report.subject import Report, of_results
 from depthlaw.settings.declare import Options
@@ -74,7 +74,7 @@ def _study(report: Report, parent: Report | None = None) -> str:
     for grid, best in report.findings.best_sets.items():
         means |= {(grid, depth): f"**{means[grid, depth]}**" for depth in best.survivors}
     parts = [
-        " ".join([sentences.scope(report), *(line for line in cautions(report) if "were mixed" not in line)]),
+        " ".join([sentences.scope(report), *(line for line in cautions(report) if line != MIXED_PARTS)]),
         _by_arm(report, "Depth", means),
     ]
     if len({(arm.grid, arm.channels) for arm in report.arms}) > len(report.grids):

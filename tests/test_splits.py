@@ -94,6 +94,18 @@ def test_images_of_a_few_pixels_are_not_called_near_copies():
     assert not split_notes(own(NOISE[:, :2, :2], RANDOM, official_test=np.arange(300) < 100), "stratified")
 
 
+@pytest.mark.parametrize("metric", ["accuracy", "balanced"])
+def test_copies_of_the_held_out_images_do_not_narrow_an_interval(tmp_path, metric):
+    def half_width(images, labels, **flags):
+        found = depthlaw.run_sweep(data=(images, labels), metric=metric, **MEMORISE | flags).to_dict()["arms"]["14/1"]
+        return np.ptp(found["interval"]) / np.sqrt(found["acc"] * (1 - found["acc"]))
+
+    copied = np.concatenate([X // 8 * brightness for brightness in (5, 6, 7, 8)])
+    flags = {"seeds": range(6), "epochs": 8}
+    once = half_width(X, Y, out=tmp_path / "a", **flags)
+    assert half_width(copied, np.tile(Y, 4), out=tmp_path / "b", **flags) == pytest.approx(once, rel=0.25)
+
+
 def test_a_rare_class_is_on_both_sides():
     labels = np.r_[np.zeros(295, int), 1, 1, 2, 2, 2]
     parts = split_dataset(own(NOISE, labels), "stratified")

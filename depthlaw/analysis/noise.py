@@ -50,6 +50,8 @@ class Arm:
     train_sd: float = 0
     labels: np.ndarray | None = None
     """The held-out labels if the scores are balanced accuracies, and otherwise None."""
+    groups: np.ndarray | None = None
+    """The number of each held-out image's group, if some are near-copies or related, and so not independent."""
 
     def failure(self, images: int) -> Literal["diverged", "chance"] | None:
         """Why the arm supports no conclusion, if it does not. The survivors of many failures are no fair sample."""
@@ -58,6 +60,8 @@ class Arm:
         if self.baseline is None:
             return None
         worth = images if self.labels is None else images / np.mean(_image_weights(self.labels) ** 2)
+        if self.groups is not None:
+            worth /= np.bincount(self.groups)[self.groups].mean()
         luck = CHANCE_ERRORS * np.sqrt(self.baseline * (1 - self.baseline) / worth)
         return "chance" if self.mean <= self.baseline + luck else None
 
@@ -168,8 +172,15 @@ def _image_weights(labels: np.ndarray) -> np.ndarray:
     return len(labels) / (np.count_nonzero(counts) * counts[labels])
 
 
+def _products(centred: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """[arm, arm]: sums of products over the independent units, which are the groups of images if there are any."""
+    if groups is not None:
+        centred = np.array([np.bincount(groups, each) for each in centred])
+    return centred @ centred.T
+
+
 def _balanced_noise(
-    rates: np.ndarray, labels: np.ndarray, seeds: np.ndarray, variance: np.ndarray
+    rates: np.ndarray, labels: np.ndarray, seeds: np.ndarray, variance: np.ndarray, groups: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The image covariance of balanced accuracies, and the least variance that each arm's seeds can have.
 
@@ -184,7 +195,7 @@ def _balanced_noise(
     residual = np.maximum(squares, 0) / (np.maximum(seeds - 1, 1) * (images - 1))
     # The unseen disagreements are shared among the classes, so they weigh more than `Curve` takes them to.
     unseen = UNSEEN_IMAGES * (np.sum(weights**3) / images - 1) / images
-    return centred @ centred.T / images + np.diag(unseen - residual / seeds), residual / images
+    return _products(centred, groups) / images + np.diag(unseen - residual / seeds), residual / images
 
 
 def curve_of(arms: Sequence[Arm], images: int) -> Curve:
@@ -195,16 +206,19 @@ def curve_of(arms: Sequence[Arm], images: int) -> Curve:
     hits = [arm.hits for arm in arms if arm.hits is not None]
     paired = len(hits) == len(arms) and images > 1
     if paired and arms[0].labels is not None:
-        covariance, floor = _balanced_noise(np.array(hits) / seeds[:, None], arms[0].labels, seeds, variance)
+        covariance, floor = _balanced_noise(
+            np.array(hits) / seeds[:, None], arms[0].labels, seeds, variance, arms[0].groups
+        )
         variance = np.maximum(variance, floor)
     elif paired:
         # A two-way analysis of variance of each arm's seeds x images table. Its entries are 0 or 1, so the row and
         # column totals give every sum of squares.
         centred = np.array(hits) / seeds[:, None] - means[:, None]
-        products = centred @ centred.T
-        squares = seeds * (images * means * (1 - means) - np.diag(products)) - images * (seeds - 1) * variance
+        squares = (
+            seeds * (images * means * (1 - means) - np.diag(centred @ centred.T)) - images * (seeds - 1) * variance
+        )
         residual = np.maximum(squares, 0) / (freedom * (images - 1))
-        covariance = products / (images - 1) - np.diag(residual / seeds)
+        covariance = _products(centred, arms[0].groups) / (images - 1) - np.diag(residual / seeds)
         # Runs that disagree on single images vary by at least this much, however close their totals fell.
         variance = np.maximum(variance, residual / images)
     else:

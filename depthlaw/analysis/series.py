@@ -115,6 +115,7 @@ def _arm(manifest: Manifest, runs: list[Run]) -> Arm:
         accuracies=accuracies,
         hits=hits,
         labels=labels,
+        groups=unpack_labels(manifest.held_out_groups) if manifest.held_out_groups else None,
         baseline=of_commonest if labels is None else 1 / len(np.unique(labels)),
         train_mean=float(np.mean(on_training)) if on_training else None,
         train_sd=float(np.std(on_training)) if on_training else 0,

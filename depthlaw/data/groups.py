@@ -41,6 +41,13 @@ class Pool:
     def __len__(self) -> int:
         return len(self.order)
 
+    def groups_of(self, images: np.ndarray) -> np.ndarray | None:
+        """The number of each one's group, for some consecutive images of the order, or None if no two share one."""
+        if self.cuts is None:
+            return None
+        groups = np.searchsorted(self.cuts, np.flatnonzero(np.isin(self.order, images)), "right")
+        return groups - groups[0] if groups[-1] - groups[0] + 1 < len(groups) else None
+
     def sure_size(self) -> int:
         """The number of images that a split can use wherever it cuts, given that it may skip most of one group."""
         return len(self) if self.cuts is None else len(self) + 1 - int(np.diff(self.cuts).max())

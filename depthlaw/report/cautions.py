@@ -7,6 +7,7 @@ from depthlaw.report.scale import depth_list, exact, listed
 from depthlaw.report.subject import Report
 from depthlaw.support.terminal import counted
 
+MIXED_PARTS = "Official training and test images were mixed, so accuracies differ from published ones."
 FAILURES = {
     "diverged": "a quarter or more of the seeds diverged",
     "chance": "{metric} is no better than always naming the commonest class",
@@ -55,7 +56,7 @@ def _of_stored_runs(report: Report) -> list[str]:
     if series.manifest.data.is_sample:
         found.append("This is the bundled sample of Fashion-MNIST, not the full set.")
     elif series.settings.split == "pooled" and series.manifest.data.official_test:
-        found.append("Official training and test images were mixed, so accuracies differ from published ones.")
+        found.append(MIXED_PARTS)
     public = series.manifest.data.builtin or series.settings.data in cifar_copy.IDENTITIES
     if (split := series.settings.split) != "stratified" and not public:
         found.append(f"The {split} split lets near-copies lie on both sides, which can raise the scores.")

@@ -61,9 +61,9 @@ class Setup:
         labels = dataset.labels[parts.held_out]
         commonest = np.bincount(labels).max() / len(labels)
         packed = pack_labels(labels) if settings.metric == "balanced" else None
-        manifest = Manifest(
-            format=settings.format(), settings=settings, data=data, commonest=commonest, held_out_labels=packed
-        )
+        groups = dataset.stratified.groups_of(parts.held_out) if settings.split == "stratified" else None
+        held_out = {"held_out_labels": packed, "held_out_groups": None if groups is None else pack_labels(groups)}
+        manifest = Manifest(format=settings.format(), settings=settings, data=data, commonest=commonest, **held_out)
         return manifest.with_code(self.code)
 
     @property

@@ -50,6 +50,8 @@ class Manifest(Record):
     """The share of the held-out images that their commonest class has, which any model should beat."""
     held_out_labels: str | None = None
     """With the balanced metric, whose noise depends on them, these are the held-out labels: see `pack_labels`."""
+    held_out_groups: str | None = None
+    """The number of each held-out image's group, packed likewise, if any two share one."""
     counts: dict[str, Counts] = Field(default_factory=dict)
     """For a model other than the stack, by `grid/depth`, so that a report has to build nothing."""
     imports: dict[str, str] = Field(default_factory=dict)
@@ -58,12 +60,11 @@ class Manifest(Record):
     """Private, so that no file can set it."""
 
     @model_validator(mode="after")
-    def _has_the_labels_of_its_metric(self) -> Self:
-        if (
-            self.settings.metric == "balanced"
-            and len(unpack_labels(self.held_out_labels or "")) != self.settings.n_test
-        ):
-            raise ValueError("it lacks a label for each held-out image")
+    def _describes_each_held_out_image(self) -> Self:
+        labels = (self.held_out_labels or "") if self.settings.metric == "balanced" else None
+        for packed in (labels, self.held_out_groups):
+            if packed is not None and len(unpack_labels(packed)) != self.settings.n_test:
+                raise ValueError("it lacks a label or a group for each held-out image")
         return self
 
     def with_code(self, code: ModelCode | None) -> Self:
@@ -249,7 +250,7 @@ class Study:
         if wanted and not any(set(runs_in(wanted)) <= finished[old] for old in kept):
             kept.append(wanted)
         self.manifest = self.manifest.model_copy(update={"planned": tuple(kept)})
-        empty = {name for name in ("counts", "imports", "held_out_labels") if not getattr(self.manifest, name)}
+        empty = {name for name, value in self.manifest if value in (None, {})}
         write_atomically(self.folder / MANIFEST, self.manifest.model_dump_json(indent=2, exclude=empty) + "\n")
 
     def source(self) -> Source | None:
