@@ -4,6 +4,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import closing
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from depthlaw.compute import workers
 from depthlaw.compute.training import train_group
 from depthlaw.data.sources import load_dataset
 from depthlaw.engines.cpu.engine import CpuEngine
+from depthlaw.report.advice import advise
+from depthlaw.report.subject import of_study
 from depthlaw.run.find import Find
 from depthlaw.support.locks import SharedLock
 from depthlaw.sweep import sweep
@@ -77,3 +80,16 @@ def test_find_adds_as_many_seeds_at_once_as_an_engine_trains_together(
         with closing(job.train(somewhere)) as updates:
             next(update for update in updates if len(added) >= 3)
     assert set(added) == {1} if most_runs == 1 else set(added) <= {2, 4}
+
+
+def test_advice_counts_groups_that_shared_a_gpu_once(tmp_path: Path) -> None:
+    study = sweep(**SMALL, out=tmp_path)
+
+    def advised_seconds(stagger: float) -> float:
+        """Four groups of two runs take 10 s each, and start this many seconds apart."""
+        for number, key in enumerate(sorted(study.runs)):
+            finished = datetime.fromtimestamp(100 + stagger * (number // 2), UTC)
+            study.runs[key] = study.runs[key].model_copy(update={"engine": "cuda", "seconds": 5, "finished": finished})
+        return advise(of_study(study)).seconds
+
+    assert advised_seconds(60) == pytest.approx(4 * advised_seconds(0.001), rel=0.01)

@@ -1,5 +1,7 @@
 """Groups stored runs into series. A series has a curve at each grid: it is a study, or a variant of an experiment."""
 
+import math
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -76,6 +78,17 @@ class Series:
         """The time that one more run would take on the same hardware, judged from the runs at the nearest grid."""
         nearest = min(self._paces, key=lambda each: abs(each - grid), default=None)
         return self._paces[nearest] * _work(manifest or self.manifest, grid, depth) if nearest else 0.0
+
+    def overlap(self) -> float:
+        """How many groups of runs were training at once, on average over the time in which any was."""
+        groups: dict[float, float] = defaultdict(float)
+        for run in self.all_runs():
+            groups[run.finished.timestamp()] += run.seconds  # a group's runs end together, and share its time
+        busy, covered_until = 0.0, -math.inf
+        for start, end in sorted((end - seconds, end) for end, seconds in groups.items()):
+            busy += max(0, end - max(start, covered_until))
+            covered_until = max(covered_until, end)
+        return sum(groups.values()) / busy if busy else 1
 
     @cached_property
     def _paces(self) -> dict[int, float]:

@@ -170,7 +170,8 @@ def _with_time(series: Series | None, why: str, flags: dict[str, Any]) -> Advice
             seconds += runs * each.seconds(grid, depth, manifest)
     if not series or not seconds:
         return Advice(f"{why}:", as_command("sweep", flags))
-    device = "its GPU" if series.all_runs()[0].engine == "cuda" else "one core"
+    on_gpu = series.all_runs()[0].engine == "cuda"
+    device, seconds = ("its GPU", seconds / series.overlap()) if on_gpu else ("one core", seconds)
     time = duration(seconds) if seconds < 1 else f"about {duration(seconds)}"
     return Advice(f"{why}. That takes {time} on {device}:", as_command("sweep", flags), round(seconds, 1))
 
