@@ -6,9 +6,10 @@ seeds: [0, 1]
 macs_target: 2e6
 epochs: 8
 optimizer: muon
-lr: 0.15
+lr: 0.12
 schedule: linear
-warmup: 0.2
+warmup: 0.1
 head_lr: scaled
 flip: true
 shift: 0.0625
+label_smoothing: 0.1
