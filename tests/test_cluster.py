@@ -143,3 +143,11 @@ def test_a_sweep_does_not_wait_for_dasks_one_thread_for_callbacks(address, add_w
         finally:
             release.set()
     assert len(study.runs) == 8
+
+
+def test_a_convnet_beside_the_stack_has_the_same_runs_on_a_cluster(address, add_workers, tmp_path):
+    add_workers(1)
+    flags = SMALL | {"model": ["stack", "convnet"], "metric": "balanced", "grids": [7], "seeds": [0]}
+    far, here = sweep(**flags, scheduler=address, out=tmp_path / "far"), sweep(**flags, out=tmp_path / "here")
+    assert list(map(hashes, far.studies.values())) == list(map(hashes, here.studies.values()))
+    assert [study.settings.arithmetic for study in far.studies.values()] == ["1", "1"]
