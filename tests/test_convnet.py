@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 from depthlaw.data import grids
+from depthlaw.data.averaging import area_sums, averaging_matrix
 from depthlaw.data.dataset import Dataset
 from depthlaw.data.grids import GridData, at_grid
 from depthlaw.data.splits import split_dataset
 from depthlaw.engines.base import Progress
+from depthlaw.engines.choice import choose_engine
 from depthlaw.engines.dense import DenseEngine, DenseStack
 from depthlaw.model.convnet import Convnet
 from depthlaw.model.moves import epoch_moves, moved
@@ -149,3 +151,28 @@ def test_large_data_is_not_held_and_has_the_same_values(monkeypatch, dtype, grid
     assert large.sha256 == held.sha256
     np.testing.assert_array_equal(large.take(chosen), held.images[chosen])
     assert "images" not in vars(large)
+
+
+@pytest.mark.parametrize("size", [255, 301])
+def test_area_sums_and_their_moments_are_exact_on_both_sides_of_single_precision(size):
+    pixels = np.random.default_rng(0).integers(250, 256, (3, size, size, 1), np.uint8)
+    weights = averaging_matrix(size, 16).astype(np.int64)
+    expected = weights @ pixels[..., 0].astype(np.int64) @ weights.T
+    np.testing.assert_array_equal(np.concatenate(list(area_sums(pixels, np.arange(3), 16)))[:, 0], expected)
+    moments = grids.grid_moments(Dataset("", pixels, np.zeros(3, np.int32), ("a", "b")), np.arange(3), 16)
+    assert moments == pytest.approx((expected.mean(), expected.std()), rel=1e-12)
+
+
+@pytest.mark.parametrize("name", ["cpu", "torch"])
+def test_data_that_is_not_held_trains_to_the_same_weights(monkeypatch, name):
+    pytest.importorskip("numpy" if name == "cpu" else name)
+    pixels = np.random.default_rng(0).integers(0, 256, (60, 13, 13, 3), np.uint8)
+    dataset, outcomes = Dataset("", pixels, np.arange(60, dtype=np.int32) % 4, tuple("abcd")), []
+    for most in (grids.MOST_HELD_BYTES, 0):
+        monkeypatch.setattr(grids, "MOST_HELD_BYTES", most)
+        data = at_grid(dataset, split_dataset(dataset, "pooled"), 13)
+        recipe = Recipe(model="convnet", epochs=2, batch=20, **EVERYTHING)
+        trainer, _ = train(choose_engine(name)[0], SHAPES[0], recipe, data)
+        outcomes.append((trainer.weights()[0].sha256(), trainer.predict().tolist()))
+    assert outcomes[0] == outcomes[1]
+    assert "images" not in vars(data)

@@ -135,3 +135,12 @@ def test_moves_change_the_weights_and_leave_the_order_of_the_images(tmp_path):
     plain, moved = (sweep(**FEW, engine="dense", shift=shift, out=tmp_path / str(shift)) for shift in (0, 1))
     assert hashes(plain) != hashes(moved)
     assert plain.runs[7, 2, 0].hashes.order == moved.runs[7, 2, 0].hashes.order
+
+
+def test_a_resnet_takes_the_new_settings(tmp_path):
+    pytest.importorskip("torch")
+    flags = FEW | {"model": "resnet", "depths": [1], "epochs": 12, "flip": True, "shift": 0.1, "balance": True}
+    trials = sweep(**flags, optimizer=["adam", "muon"], out=tmp_path)
+    adam, muon = (study.runs[7, 1, 0] for study in trials.studies.values())
+    assert adam.hashes.weights != muon.hashes.weights
+    assert muon.engine == "torch" and muon.loss[-1] < muon.loss[0]

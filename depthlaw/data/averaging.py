@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-CHUNK_PIXELS = 1 << 20
+CHUNK_PIXELS = 1 << 17
 
 
 def _overlaps(size: int, grid: int) -> np.ndarray:
@@ -25,6 +25,10 @@ def averaging_matrix(size: int, grid: int, detail: int | None = None) -> np.ndar
 def area_sums(images: np.ndarray, indices: np.ndarray, grid: int, detail: int | None = None) -> Iterator[np.ndarray]:
     """Chunks of area averages times a constant. They are whole and under 2^53, so any order of sums is exact."""
     rows, columns = (averaging_matrix(size, grid, detail) for size in images.shape[1:3])
+    # Single precision is faster, and as exact while the sums stay under 2^24.
+    is_small = images.dtype == np.uint8 and 255 * rows[0].sum() * columns[0].sum() < 1 << 24
+    rows, columns = (each.astype(np.float32 if is_small else np.float64) for each in (rows, columns.T))
     step = max(1, CHUNK_PIXELS // images[0].size)
     for start in range(0, len(indices), step):
-        yield rows @ images[indices[start : start + step]].transpose(0, 3, 1, 2).astype(np.float64) @ columns.T
+        planes = images[indices[start : start + step]].transpose(0, 3, 1, 2).astype(rows.dtype, order="C")
+        yield (rows @ planes @ columns).astype(np.float64, copy=False)

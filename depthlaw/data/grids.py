@@ -113,6 +113,8 @@ class GridData:
 
 def _exact_sums(sums: np.ndarray) -> tuple[int, int]:
     """The sum and the sum of squares. Each value is cut into pieces so that no int64 total overflows."""
+    if sums.size * sums.max() ** 2 < 2**53:  # floats are then exact, and far faster
+        return int(sums.sum()), int(np.vdot(sums, sums))
     whole = sums.astype(np.int64).ravel()
     pieces = {
         shift: (whole >> shift) & (2**PIECE_BITS - 1) for shift in range(0, int(whole.max()).bit_length(), PIECE_BITS)
