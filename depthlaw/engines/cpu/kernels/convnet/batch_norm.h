@@ -30,7 +30,7 @@ template <class Visit> INLINE void each_vector(const Images& images, const Visit
 }
 
 // Finds each channel's mean and biased variance over the chunk's `count` images.
-void measure_moments(const Images& images, int count, NormValues norm, NormRoom room) {
+NOINLINE void measure_moments(const Images& images, int count, NormValues norm, NormRoom room) {
   const float *const x = images.data, terms = float(count * images.side * images.side);
   memset(room.first, 0, 4 * images.pixel()), memset(room.second, 0, 4 * images.pixel());
   each_vector(images,
@@ -46,7 +46,7 @@ void measure_moments(const Images& images, int count, NormValues norm, NormRoom 
 }
 
 // images [side][side][channel] -> the same, in place, standardised by the given moments and with the bias added.
-void batch_norm_forward(const Images& images, NormValues norm, NormRoom room) {
+NOINLINE void batch_norm_forward(const Images& images, NormValues norm, NormRoom room) {
   float* const x = images.data;
   for (int c = 0; c < images.channels; c++) {
     fill_pack(room.first + c * CHUNK, norm.mean[c]);
@@ -60,7 +60,7 @@ void batch_norm_forward(const Images& images, NormValues norm, NormRoom room) {
 
 // gradient [side][side][channel], at the output of the ReLU after the norm -> the same, in place, at the norm's
 // input, and bias_gradient [channel]. `output` is what batch_norm_forward left. Spare lanes get a gradient of zero.
-void batch_norm_backward(const Images& output, int count, NormValues norm, float* gradient, float* bias_gradient,
+NOINLINE void batch_norm_backward(const Images& output, int count, NormValues norm, float* gradient, float* bias_gradient,
                          NormRoom room) {
   const float *const y = output.data, terms = float(count * output.side * output.side);
   memset(room.first, 0, 4 * output.pixel()), memset(room.second, 0, 4 * output.pixel());

@@ -7,6 +7,7 @@ namespace convnet {
 #include "products.h"
 #include "tiles.h"
 #include "convolution.h"
+#include "patches.h"
 #include "first_layer.h"
 #include "batch_norm.h"
 #include "head.h"

@@ -9,17 +9,17 @@ constexpr int BAND = 4;  // A band has this many tiles, which fixes the order of
 
 // Holds a kernel at the 36 points. Its outputs are cut into strips that fit the registers.
 struct KernelPoints {
-  int inputs, outputs;
+  int inputs, outputs, side;
   int together;  // The products take this many tiles at once.
   int strips;
   ptrdiff_t point;  // This many floats lie between two points of a strip.
   float* data;      // [strip][point][input][output of the strip]
 
   KernelPoints() = default;
-  KernelPoints(int inputs, int outputs, int tiles) : inputs(inputs), outputs(outputs), data(nullptr) {
+  KernelPoints(int inputs, int outputs, int side) : inputs(inputs), outputs(outputs), side(side), data(nullptr) {
     // With few inputs the products are quick, and a small register tile keeps their results in the nearest cache.
     const bool few = inputs <= 4;
-    together = smaller(tiles, larger(1, (few ? 2 : MOST_VECTORS) / PARTS));
+    together = side <= 4 ? 1 : larger(1, (few ? 2 : MOST_VECTORS) / PARTS);
     strips = divide_up(outputs, smaller(most_rows(together * PARTS), few ? 6 : MOST_CHAINS));
     point = round_up(inputs * divide_up(outputs, strips), LANES);
   }
@@ -28,36 +28,51 @@ struct KernelPoints {
   INLINE float* strip_data(int strip) const { return data + strip * POINTS * point; }
 };
 
+// prepare_strip gathers each tap's weights this far apart. It writes whole vectors, and so past their end.
+INLINE ptrdiff_t tap_stride(ptrdiff_t point) { return point + LANES * (MOST_ROWS + 1); }
+
 // Transforms one strip of a block's kernel. The backward pass takes it `turned` half a circle, with in and out
-// swapped. `taps` is room for 9 of the strip's points.
-void prepare_strip(const Block& block, const float* kernel, bool turned, const KernelPoints& to, int strip,
-                   float* taps) {
-  const int first = to.first_output(strip), rows = to.first_output(strip + 1) - first;
-  const ptrdiff_t input_step = turned ? kernel_row(block) : 1, output_step = turned ? 1 : kernel_row(block);
+// swapped. `taps` is room for 9 times tap_stride floats. It reads up to a vector past the end of the kernel.
+void prepare_strip(const Block& block, const float* kernel, bool turned, const KernelPoints& to, int strip, float* taps) {
+  const int first = to.first_output(strip), rows = to.first_output(strip + 1) - first, inputs = to.inputs;
+  const ptrdiff_t row = kernel_row(block), stride = tap_stride(to.point);
   for (int tap = 0; tap < 9; tap++) {
-    const float* from = kernel + stored_tap(turned ? 8 - tap : tap) * block.inputs + first * output_step;
-    for (ptrdiff_t row = 0; row < rows; row++, from += output_step) {
-      float* column = taps + tap * to.point + row;
-#pragma GCC unroll 4
-      for (ptrdiff_t input = 0, end = to.inputs; input < end; input++) column[input * rows] = from[input * input_step];
+    const float* from = kernel + stored_tap(turned ? 8 - tap : tap) * block.inputs + first * (turned ? 1 : row);
+    float* gathered = taps + tap * stride;
+    if (turned) {
+      for (int input = 0; input < inputs; input++) {
+        for (int at = 0; at < rows; at += LANES) store(gathered + input * rows + at, load(from + input * row + at));
+      }
+    } else if (rows <= LANES) {
+      for (int input = 0; input < inputs; input += LANES) {
+        const auto weights = [&](int i) LAMBDA { return load(from + smaller(i, rows - 1) * row + input); };
+        transpose(weights, gathered + input * rows, rows);
+      }
+    } else {
+      for (int input = 0; input < inputs; input++) {
+        for (int i = 0; i < rows; i++) gathered[input * rows + i] = from[i * row + input];
+      }
     }
   }
-  float* const data = to.strip_data(strip);
-  for (ptrdiff_t at = 0, stride = to.point; at < to.inputs * rows; at += LANES) {
+  for (ptrdiff_t at = 0; at < inputs * rows; at += LANES) {
     Vec values[9], points[POINTS];
     UNROLL for (int tap = 0; tap < 9; tap++) values[tap] = load(taps + tap * stride + at);
     winograd::kernel_points(values, points);
-    for (int point = 0; point < POINTS; point++) store(data + point * stride + at, points[point]);
+    float* data = to.strip_data(strip) + at;
+    for (int point = 0; point < POINTS; point++, data += to.point) store(data, points[point]);
   }
 }
 
-// One thread's room for the convolutions.
+// Holds one thread's room for the convolutions.
 struct ConvolutionRoom {
-  float* points;         // A band's TilePoints.
-  float* spread;         // A band's inputs at the points, for the kernel's gradient.
-  float* results;        // A register tile's results at every point.
-  const float* zeros;    // A pixel outside the images.
-  float* discard;        // The same, to write to.
+  float* points;          // These are a band's TilePoints.
+  float* spread;          // These are a band's inputs at the points, for the kernel's gradient.
+  float* results;         // These are a register tile's results at every point.
+  float* lane_sums;       // These are packs of weights' gradients, whose images are still to be added up.
+  float* lines;           // gradient_by_patches keeps the lines of a row of windows here.
+  int32_t* line_sources;  // This says where in the input each float of a line comes from.
+  const float* zeros;     // This stands in for a pixel outside the images.
+  float* discard;         // Outputs outside the images are written here.
   const volatile int32_t* stop;
 };
 
@@ -71,7 +86,7 @@ void convolve_band(const KernelPoints& kernel, TilePoints points, int first, int
     const int rows = kernel.first_output(strip + 1) - channel;
     for (int tile = 0; tile < count; tile += kernel.together) {
       const int vectors = smaller(kernel.together, count - tile) * PARTS;
-      const ChannelProducts products = {kernel.strip_data(strip), kernel.point, points.from(tile), kernel.inputs};
+      const ChannelProducts products = {kernel.strip_data(strip), kernel.point, points.from(tile), kernel.inputs, UsedPoints(kernel.side)};
       run_products<PARTS>(products, rows, vectors, room.results);
       for (int v = 0; v < vectors; v++) {
         const float* results = room.results + v * rows * POINTS * LANES;
@@ -113,39 +128,93 @@ NOINLINE void gradient_from_points(const float* points, int rows, float* gradien
 
 INLINE ptrdiff_t spread_point_stride(int tiles, int vectors) { return tiles * CHUNK * vectors * LANES + CHUNK; }
 
-// Adds one band's share to a kernel's gradient, [out][column][row][in padded to a multiple of 16].
-void add_band_gradient(const Images& input, TilePoints points, int outputs, int first, int count, int across,
-                       float* gradient, const ConvolutionRoom& room) {
-  const ptrdiff_t width = round_up(input.channels, 16);
-  const int all_vectors = divide_up(input.channels, LANES), panels = divide_up(all_vectors, MOST_VECTORS);
-  for (int panel = 0; panel < panels; panel++) {
-    const int start = piece_start(all_vectors, panels, panel);
-    const int vectors = piece_start(all_vectors, panels, panel + 1) - start;
-    const ptrdiff_t stride = spread_point_stride(count, vectors);
-    for (int tile = 0; tile < count; tile++) {
+// The kernel's gradient puts the input channels in the lanes, 16 at a time. When only a few are left over, it is
+// quicker to keep the images in the lanes for them. This counts those channels, and so fixes the order of their sums.
+INLINE int leftover_inputs(const Block& block) {
+  const int left = block.inputs % 16;
+  return left <= (block.side > 4 ? 8 : 2) ? left : 0;
+}
+
+// A band of tiles on its way back through a block.
+struct Band {
+  const Block& block;
+  const Images& input;
+  TilePoints gradients;  // These are the gradients at the convolution's output.
+  int first, count, across;
+
+  TileInputs inputs(int tile, int channel, const float* zeros) const {
+    return {input, Corner(first + tile, across), channel, zeros};
+  }
+};
+
+// Cuts `count` things into the fewest even pieces of at most `most`, and calls `visit(start, length)` for each.
+template <class Visit> INLINE void each_piece(int count, int most, const Visit& visit) {
+  for (int piece = 0, pieces = divide_up(count, most), start = 0; piece < pieces; piece++) {
+    const int end = piece_start(count, pieces, piece + 1);
+    visit(start, end - start);
+    start = end;
+  }
+}
+
+// Adds a band's share to a kernel's gradient, [out][column][row][in padded to 16], except for the leftover inputs.
+void add_band_gradient(const Band& band, float* gradient, const ConvolutionRoom& room) {
+  const ptrdiff_t width = round_up(band.block.inputs, 16);
+  const int all_vectors = divide_up(band.block.inputs - leftover_inputs(band.block), LANES);
+  each_piece(all_vectors, MOST_VECTORS, [&](int start, int vectors) LAMBDA {
+    const ptrdiff_t stride = spread_point_stride(band.count, vectors);
+    for (int tile = 0; tile < band.count; tile++) {
       for (int v = 0; v < vectors; v++) {
-        tile_to_spread_points(input, Corner(first + tile, across), (start + v) * LANES, room.zeros,
-                              room.spread + (tile * CHUNK * vectors + v) * LANES, stride, vectors * LANES);
+        float* to = room.spread + (tile * CHUNK * vectors + v) * LANES;
+        spread_tile_transposed(band.inputs(tile, (start + v) * LANES, room.zeros), to, stride, vectors * LANES);
       }
     }
-    const int strips = divide_up(outputs, most_rows(vectors));
-    for (int strip = 0, channel = 0; strip < strips; strip++) {
-      const int rows = piece_start(outputs, strips, strip + 1) - channel;
-      const ImageProducts products = {
-          {points.data + channel * CHUNK, points.point, points.tile}, room.spread, stride, count};
+    each_piece(band.block.outputs, most_rows(vectors), [&](int channel, int rows) LAMBDA {
+      const ImageProducts products = {band.gradients.from_channel(channel), room.spread, stride, band.count,
+                                      UsedPoints(band.block.side)};
       run_products<1>(products, rows, vectors, room.results);
       for (int v = 0; v < vectors; v++) {
         float* to = gradient + channel * 9 * width + (start + v) * LANES;
-        gradient_from_points(room.results + v * rows * POINTS * LANES, rows, to, width, first > 0);
+        gradient_from_points(room.results + v * rows * POINTS * LANES, rows, to, width, band.first > 0);
       }
-      channel += rows;
+    });
+  });
+}
+
+// Adds a band's share to the lane sums, which are packs in the order [out][column][row][leftover input].
+void add_band_lane_sums(const Band& band, const ConvolutionRoom& room) {
+  const int leftover = leftover_inputs(band.block);
+  const TilePoints spread = TilePoints::of(room.spread, leftover);
+  for (int tile = 0; leftover && tile < band.count; tile++) {
+    spread_tile(band.inputs(tile, band.block.inputs - leftover, room.zeros), leftover, spread.from(tile));
+  }
+  each_piece(leftover, MOST_VECTORS, [&](int input, int vectors) LAMBDA {
+    each_piece(band.block.outputs, most_rows(vectors), [&](int channel, int rows) LAMBDA {
+      for (int lane = 0; lane < CHUNK; lane += LANES) {
+        const LaneProducts products = {band.gradients.from_channel(channel, lane), spread.from_channel(input, lane),
+                                       band.count};
+        run_products<1>(products, rows, vectors, room.results);
+        for (int v = 0; v < vectors; v++) {
+          float* to = room.lane_sums + (ptrdiff_t(channel) * 9 * leftover + input + v) * CHUNK + lane;
+          gradient_from_points(room.results + v * rows * POINTS * LANES, rows, to, leftover * CHUNK, band.first > 0);
+        }
+      }
+    });
+  });
+}
+
+// Adds up the images of each lane sum, which completes the kernel's gradient.
+void finish_lane_sums(const Block& block, const float* sums, float* gradient) {
+  const int leftover = leftover_inputs(block);
+  for (int tap = 0; leftover && tap < 9 * block.outputs; tap++, gradient += round_up(block.inputs, 16)) {
+    for (int input = block.inputs - leftover; input < block.inputs; input++, sums += CHUNK) {
+      gradient[input] = tree<CHUNK>(sums);
     }
   }
 }
 
 // output_gradient [side / pool][side / pool][out] -> input_gradient [side][side][in], and the kernel's gradient.
 // `input` is read through a ReLU, and its gradient is the one at that ReLU's output.
-void convolution_backward(const Block& block, const Images& input, const KernelPoints& turned, const Pool& pool,
+NOINLINE void convolution_backward(const Block& block, const Images& input, const KernelPoints& turned, const Pool& pool,
                           const Images& output_gradient, const Images& input_gradient, float* kernel_gradient,
                           const ConvolutionRoom& room) {
   const auto transform = pool.size == 1 ? tile_to_points<Reading::Plain> : tile_to_points<Reading::Unpooled>;
@@ -157,6 +226,9 @@ void convolution_backward(const Block& block, const Images& input, const KernelP
       transform(output_gradient, pool, Corner(first + tile, across), room.zeros, points.from(tile));
     }
     convolve_band(turned, points, first, count, across, Pool{1, 0, 0, nullptr}, input_gradient, room);
-    add_band_gradient(input, points, block.outputs, first, count, across, kernel_gradient, room);
+    const Band band = {block, input, points, first, count, across};
+    add_band_gradient(band, kernel_gradient, room);
+    add_band_lane_sums(band, room);
   }
+  finish_lane_sums(block, room.lane_sums, kernel_gradient);
 }

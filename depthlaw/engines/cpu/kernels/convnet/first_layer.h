@@ -1,90 +1,74 @@
-// The backward pass of the first convolution, which needs only the kernel's gradient. Of each pool window only the
-// winner has a gradient, so each pooled output adds one 3 x 3 patch of its image to its channel's kernel.
+// The backward pass of the first convolution, which needs only the kernel's gradient. It has too few inputs for
+// Winograd to pay, so it multiplies each pooled output's gradient by the 3 x 3 pixels around the window's winner.
 
-// A line holds one row of one image as [column from -1 to side][row - 1, row, row + 1][channel], so that the patch
-// around any pixel is one run of floats, in the order of a kernel's weights. The pool's codes are offsets in the lines.
-INLINE int patch_step(const Block& block) { return 3 * block.inputs; }
-INLINE int line_floats(const Block& block) { return round_up((block.side + 2) * patch_step(block), 16); }
+INLINE bool uses_patches(const Block& first) { return first.pool > 2; }
 
-// The lines of one row of windows are [image][row of the window], with the images this far apart.
-INLINE ptrdiff_t image_lines(const Block& block) { return ptrdiff_t(block.pool) * line_floats(block) | 16; }
-
-// Patches are added this many floats at a time, and a row of the first kernel's gradient is padded to a multiple of it.
-INLINE int patch_piece(const Block& block) { return 9 * block.inputs <= 16 ? 16 : 32; }
-
-struct PatchRow {
-  const float* lines;
-  ptrdiff_t image_step, window_step;
-  const float* gradients;
-  const int32_t* winners;
-  ptrdiff_t gradient_step, winner_step;
+// A run of windows along one row, for one input channel, one output channel and one vector of images.
+struct WindowRun {
+  const float* pixels;  // This is the pixel above and to the left of the first window.
+  ptrdiff_t line, pixel;
+  const float *gradients, *winners;
+  ptrdiff_t pooled_pixel;
   int windows;
 };
 
-// Adds a row of windows to the gradients of OUTPUTS channels: for each weight one chain over windows and then images.
-template <int OUTPUTS, int VECTORS> NOINLINE void add_patches(PatchRow row, float* gradient, ptrdiff_t gradient_row) {
-  Vec chains[OUTPUTS][VECTORS] = {};
-  for (int window = 0; window < row.windows; window++) {
-    const float* lines = row.lines + window * row.window_step;
-#pragma GCC unroll 1
-    for (int image = 0; image < CHUNK; image++, lines += row.image_step) {
-      UNROLL for (int o = 0; o < OUTPUTS; o++) {
-        const float* patch = lines + row.winners[o * CHUNK + image];
-        const Vec factor = splat<Vec>(row.gradients[o * CHUNK + image]);
-        UNROLL for (int v = 0; v < VECTORS; v++) chains[o][v] = madd(factor, load(patch + v * LANES), chains[o][v]);
+// Extends the 9 weights' chains, which are `tap` floats apart in `sums`. A winner's code is 2 * row + column.
+template <int POOL> INLINE void extend_window_chains(WindowRun run, float* sums, ptrdiff_t tap) {
+  Vec chains[3][3];  // These are indexed by column first, like a kernel.
+  UNROLL for (int i = 0; i < 9; i++) chains[i / 3][i % 3] = load(sums + i * tap);
+  for (ptrdiff_t at = 0, end = run.windows * run.pooled_pixel; at < end; at += run.pooled_pixel) {
+    const Vec gradient = load(run.gradients + at);
+    const Ints code = POOL == 2 ? (Ints)load(run.winners + at) : Ints{}, lower = code > 1, right = code << 31 < 0;
+    const auto column = [&](int x, Vec* picked) LAMBDA {
+      const float* top = run.pixels + x * run.pixel;
+      Vec above = load(top);
+      UNROLL for (int y = 0; y < 3; y++) {
+        Vec below = POOL == 2 || y < 2 ? load(top + (y + 1) * run.line) : above;
+        hold(below);
+        picked[y] = lower ? below : above, above = below;
+      }
+    };
+    Vec here[3], next[3];
+    column(0, here);
+    UNROLL for (int x = 0; x < 3; x++) {
+      column(POOL == 2 || x < 2 ? x + 1 : x, next);
+      UNROLL for (int y = 0; y < 3; y++) {
+        chains[x][y] = madd(gradient, right ? next[y] : here[y], chains[x][y]), here[y] = next[y];
       }
     }
-    row.gradients += row.gradient_step, row.winners += row.winner_step;
+    run.pixels += POOL * run.pixel;
   }
-  UNROLL for (int o = 0; o < OUTPUTS; o++) {
-    float* to = gradient + o * gradient_row;
-    UNROLL for (int v = 0; v < VECTORS; v++) store(to + v * LANES, load(to + v * LANES) + chains[o][v]);
-  }
+  UNROLL for (int i = 0; i < 9; i++) store(sums + i * tap, chains[i / 3][i % 3]);
 }
 
-template <int VECTORS, int OUTPUTS = smaller(8, larger(1, REGISTERS / 2 / VECTORS))>
-void add_patches_of_channels(PatchRow row, int outputs, float* gradient, ptrdiff_t gradient_row) {
-  for (; outputs >= OUTPUTS; outputs -= OUTPUTS, gradient += OUTPUTS * gradient_row) {
-    add_patches<OUTPUTS, VECTORS>(row, gradient, gradient_row);
-    row.gradients += OUTPUTS * CHUNK, row.winners += OUTPUTS * CHUNK;
-  }
-  if constexpr (OUTPUTS > 1) add_patches_of_channels<VECTORS, OUTPUTS / 2>(row, outputs, gradient, gradient_row);
-}
-
-// output_gradient [side / pool][side / pool][out] -> kernel_gradient [out][9 * in, padded]. `input` has a border of
-// zeros. `sources` is room for a line of int32, and `lines` for the lines of a row of windows and one more piece.
-void first_convolution_backward(const Block& block, const Images& input, const Pool& pool,
-                                const Images& output_gradient, float* kernel_gradient, int32_t* sources, float* lines,
-                                const ConvolutionRoom& room) {
-  const int line = line_floats(block), piece = patch_piece(block);
-  const ptrdiff_t gradient_row = round_up(9 * block.inputs, piece), image_step = image_lines(block);
-  int filled = 0;
-  for (int x = -1; x <= block.side; x++) {
-    for (int y = -1; y <= 1; y++) {
-      for (int channel = 0; channel < block.inputs; channel++) sources[filled++] = input.offset(y, x) + channel * CHUNK;
-    }
-  }
-  while (filled < line) sources[filled++] = 0;
-  memset(kernel_gradient, 0, 4 * block.outputs * gradient_row);
-
-  const auto add = piece == 16 ? add_patches_of_channels<16 / LANES> : add_patches_of_channels<32 / LANES>;
-  for (int y = 0; y < output_gradient.side && !*room.stop; y++) {
-    for (int row = 0; row < pool.size; row++) {
-      for (int at = 0; at < line; at += LANES) {
-        for (int image = 0; image < CHUNK; image += LANES) {
-          const float* packs = input.at(y * pool.size + row, 0) + image;
-          const auto source = [&](int i) LAMBDA { return load(packs + sources[at + i]); };
-          transpose(source, lines + image * image_step + row * line + at, image_step);
+// Fills the lane sums, which are packs in the order [out][column][row][in], with one chain over the windows each.
+template <int POOL>
+NOINLINE void gradient_by_lanes(const Images& input, const Pool& pool, const Images& gradient, const ConvolutionRoom& room) {
+  constexpr int MOST_WINDOWS = 16;  // The pixels of so many stay in the nearest cache while each output reads them.
+  const ptrdiff_t tap = input.pixel();
+  memset(room.lane_sums, 0, 4 * gradient.channels * 9 * tap);
+  for (int y = 0; y < gradient.side && !*room.stop; y++) {
+    each_piece(gradient.side, MOST_WINDOWS, [&](int x, int windows) LAMBDA {
+      for (ptrdiff_t output = 0; output < gradient.channels; output++) {
+        for (ptrdiff_t at = 0; at < tap; at += LANES) {
+          const ptrdiff_t pooled = gradient.offset(y, x) + output * CHUNK + at % CHUNK;
+          const WindowRun run = {input.at(POOL * y - 1, POOL * x - 1) + at, input.line, tap, gradient.data + pooled,
+                                 pool.winners + (POOL > 1) * pooled, gradient.pixel(), windows};
+          extend_window_chains<POOL>(run, room.lane_sums + output * 9 * tap + at, tap);
         }
       }
-    }
-    const bool pooled = pool.size > 1;
-    const float* winners = pooled ? pool.winners + output_gradient.offset(y, 0) : room.zeros;
-    const ptrdiff_t pixel = output_gradient.pixel();
-    for (int at = 0; at < gradient_row; at += piece) {
-      const PatchRow row = {lines + at, image_step, pool.size * patch_step(block), output_gradient.at(y, 0),
-                            (const int32_t*)winners, pixel, pooled * pixel, output_gradient.side};
-      add(row, block.outputs, kernel_gradient + at, gradient_row);
-    }
+    });
+  }
+}
+
+// output_gradient [side / pool][side / pool][out] -> kernel_gradient [out][first_gradient_row]. `input` has a border
+// of zeros.
+void first_convolution_backward(const Block& block, const Images& input, const Pool& pool,
+                                const Images& output_gradient, float* kernel_gradient, const ConvolutionRoom& room) {
+  if (uses_patches(block)) return gradient_by_patches(block, input, pool, output_gradient, kernel_gradient, room);
+  (block.pool == 1 ? gradient_by_lanes<1> : gradient_by_lanes<2>)(input, pool, output_gradient, room);
+  const float* sums = room.lane_sums;
+  for (int output = 0; output < block.outputs; output++, kernel_gradient += first_gradient_row(block)) {
+    for (int weight = 0; weight < 9 * block.inputs; weight++, sums += CHUNK) kernel_gradient[weight] = tree<CHUNK>(sums);
   }
 }

@@ -11,27 +11,39 @@ struct MovedImage {
   INLINE int source_column(int x, int side) const { return reflect((mirrored ? side - 1 - x : x) - right, side); }
 };
 
-// Gathers LANES images whose side is at least LANES into one vector of each pack, which starts at `to.data`.
-void gather_by_vectors(const MovedImage* images, const Images& to) {
-  const ptrdiff_t side = to.side, plane = side * side;
-  for (int next = 0; next < side; next += LANES) {
-    // Reflection folds a run of columns onto itself, so LANES columns always come from one vector of the source.
-    const int x = smaller(next, side - LANES);
-    int starts[LANES];
-    Ints sources[LANES];
+// Says where a run of LANES columns of LANES images comes from. Reflection folds such a run onto itself, so each
+// image's columns lie within one vector of its source.
+struct ColumnRun {
+  Ints lanes[LANES];
+  int starts[LANES];
+
+  void find(const MovedImage* images, int x, int side) {
     for (int i = 0; i < LANES; i++) {
-      starts[i] = side - LANES;
+      int start = side - LANES;
       for (int lane = 0; lane < LANES; lane++) {
-        starts[i] = smaller(starts[i], sources[i][lane] = images[i].source_column(x + lane, side));
+        start = smaller(start, lanes[i][lane] = images[i].source_column(x + lane, side));
       }
-      sources[i] -= starts[i];
+      lanes[i] -= start, starts[i] = start;
     }
+  }
+};
+
+// Gathers LANES images whose side is at least LANES into one vector of each pack, which starts at `to.data`.
+void gather_by_vectors(const MovedImage* images, const Images& to, ColumnRun* runs) {
+  const int side = to.side, count = divide_up(side, LANES), ahead = divide_up(128, side) * side;
+  const auto first_column = [&](int run) LAMBDA { return smaller(run * LANES, side - LANES); };
+  for (int run = 0; run < count; run++) runs[run].find(images, first_column(run), side);
+  for (ptrdiff_t channel = 0; channel < to.channels; channel++) {
     for (int y = 0; y < side; y++) {
       const float* rows[LANES];
-      for (int i = 0; i < LANES; i++) rows[i] = images[i].pixels + images[i].source_row(y, side) * side + starts[i];
-      for (ptrdiff_t channel = 0; channel < to.channels; channel++) {
-        const auto moved = [&](int i) LAMBDA { return permute(load(rows[i] + channel * plane), sources[i]); };
-        transpose(moved, to.at(y, x) + channel * CHUNK, to.pixel());
+      for (int i = 0; i < LANES; i++) rows[i] = images[i].pixels + (channel * side + images[i].source_row(y, side)) * side;
+      for (int run = 0; run < count; run++) {
+        const auto moved = [&](int i) LAMBDA {
+          const float* from = rows[i] + runs[run].starts[i];
+          __builtin_prefetch(from + ahead, 0, 2);
+          return permute(load(from), runs[run].lanes[i]);
+        };
+        transpose(moved, to.at(y, first_column(run)) + channel * CHUNK, to.pixel());
       }
     }
   }
@@ -50,7 +62,7 @@ void gather_by_pixels(const MovedImage& image, const Images& to) {
 }
 
 // Gathers the `count` images from place `first` of the call's order. Spare lanes repeat the last of them.
-void gather_images(const ConvnetCall& call, int first, int count, const Images& to) {
+NOINLINE void gather_images(const ConvnetCall& call, int first, int count, const Images& to, ColumnRun* runs) {
   MovedImage images[CHUNK];
   for (int i = 0; i < CHUNK; i++) {
     const ptrdiff_t place = first + smaller(i, count - 1);
@@ -60,7 +72,7 @@ void gather_images(const ConvnetCall& call, int first, int count, const Images& 
     }
   }
   if (to.side >= LANES) {
-    for (int i = 0; i < CHUNK; i += LANES) gather_by_vectors(images + i, to.stored_at(to.data + i));
+    for (int i = 0; i < CHUNK; i += LANES) gather_by_vectors(images + i, to.stored_at(to.data + i), runs);
   } else {
     for (int i = 0; i < CHUNK; i++) gather_by_pixels(images[i], to.stored_at(to.data + i));
   }

@@ -7,15 +7,16 @@ constexpr int most_rows(int vectors) {
   if (REGISTERS == 32) return vectors <= 2 ? 12 : 24 / vectors;
   return LANES == 8 ? 6 : 2;
 }
-constexpr int MOST_CHAINS = 24;
+constexpr int MOST_ROWS = most_rows(1), MOST_CHAINS = 24;
 
-// Adds one term to each chain: `left[row * LEFT_ROW]` times the vector at `right(vector)`.
-template <int ROWS, int VECTORS, int LEFT_ROW, class Right>
-INLINE void extend_chains(Vec (&chains)[ROWS][VECTORS], const float* left, const Right& right) {
+// Adds one term to each chain: `left(row)` times the vector at `right(vector)`.
+template <int ROWS, int VECTORS, class Left, class Right>
+INLINE void extend_chains(Vec (&chains)[ROWS][VECTORS], const Left& left, const Right& right) {
   Vec vectors[VECTORS];
   UNROLL for (int v = 0; v < VECTORS; v++) vectors[v] = load(right(v));
   UNROLL for (int r = 0; r < ROWS; r++) {
-    const Vec factor = splat<Vec>(left[r * LEFT_ROW]);
+    Vec factor = left(r);
+    if (VECTORS > 1) hold(factor);
     UNROLL for (int v = 0; v < VECTORS; v++) chains[r][v] = madd(factor, vectors[v], chains[r][v]);
   }
 }
@@ -26,6 +27,14 @@ template <int ROWS, int VECTORS> INLINE void store_chains(const Vec (&chains)[RO
     UNROLL for (int r = 0; r < ROWS; r++) store(results + (v * ROWS + r) * POINTS * LANES, chains[r][v]);
   }
 }
+
+// In an image of side 3 or less, the last point along each axis meets only zeros and outputs past the edge. The
+// products leave such points out, which changes no bit.
+struct UsedPoints {
+  uint64_t bits;
+  INLINE explicit UsedPoints(int side) : bits(side > 3 ? 0777777777777 : 0003737373737) {}
+  INLINE bool has(int point) const { return bits >> point & 1; }
+};
 
 // Transformed tiles are packs in the order [tile][point][channel].
 struct TilePoints {
@@ -38,6 +47,7 @@ struct TilePoints {
     return {data, point, POINTS * point + CHUNK};
   }
   INLINE TilePoints from(int first) const { return {data + first * tile, point, tile}; }
+  INLINE TilePoints from_channel(int first, int lane = 0) const { return {data + first * CHUNK + lane, point, tile}; }
 };
 
 // Rows are output channels, vectors run through the packs of consecutive tiles, and a chain is over the inputs.
@@ -46,6 +56,7 @@ struct ChannelProducts {
   ptrdiff_t kernel_point;
   TilePoints tiles;
   int inputs;
+  UsedPoints used;
 
   template <int ROWS, int VECTORS> NOINLINE static void run(const ChannelProducts& operands, float* results) {
     const ChannelProducts p = operands;
@@ -53,11 +64,11 @@ struct ChannelProducts {
       const float *left = p.kernel + point * p.kernel_point, *right = p.tiles.data + point * p.tiles.point;
       const auto vector = [&](int v) LAMBDA { return right + v / PARTS * p.tiles.tile + v % PARTS * LANES; };
       Vec chains[ROWS][VECTORS] = {};
-      int remaining = p.inputs;
-      do {
-        extend_chains<ROWS, VECTORS, 1>(chains, left, vector);
+      for (int remaining = p.used.has(point) ? p.inputs : 0; remaining > 0; remaining--) {
+        if (VECTORS <= 2) __builtin_prefetch(left + 1024);  // A wide kernel does not stay in the cache.
+        extend_chains(chains, [&](int r) LAMBDA { return splat<Vec>(left[r]); }, vector);
         left += ROWS, right += CHUNK;
-      } while (--remaining);
+      }
       store_chains(chains, results + point * LANES);
     }
   }
@@ -69,21 +80,40 @@ struct ImageProducts {
   const float* inputs;   // [point][tile][image][vector]
   ptrdiff_t inputs_point;
   int tiles;
+  UsedPoints used;
 
   template <int ROWS, int VECTORS> NOINLINE static void run(const ImageProducts& operands, float* results) {
     const ImageProducts p = operands;
     for (int point = 0; point < POINTS; point++) {
       const float *left = p.gradients.data + point * p.gradients.point, *right = p.inputs + point * p.inputs_point;
       Vec chains[ROWS][VECTORS] = {};
-      int remaining = p.tiles;
-      do {
+      for (int remaining = p.used.has(point) ? p.tiles : 0; remaining > 0; remaining--) {
         UNROLL for (int r = 0; r < ROWS; r++) __builtin_prefetch(left + p.gradients.point + r * CHUNK);
 #pragma GCC unroll 1
         for (int image = 0; image < CHUNK; image++, right += VECTORS * LANES) {
-          extend_chains<ROWS, VECTORS, CHUNK>(chains, left + image, [&](int v) LAMBDA { return right + v * LANES; });
+          const auto gradient = [&](int r) LAMBDA { return splat<Vec>(left[r * CHUNK + image]); };
+          extend_chains(chains, gradient, [&](int v) LAMBDA { return right + v * LANES; });
         }
         left += p.gradients.tile;
-      } while (--remaining);
+      }
+      store_chains(chains, results + point * LANES);
+    }
+  }
+};
+
+// Rows are output channels, each vector is an input channel with images in its lanes, and a chain is over the tiles.
+struct LaneProducts {
+  TilePoints gradients, inputs;  // These start at the first row's and the first vector's channel.
+  int tiles;
+
+  template <int ROWS, int VECTORS> NOINLINE static void run(const LaneProducts& operands, float* results) {
+    const LaneProducts p = operands;
+    for (int point = 0; point < POINTS; point++) {
+      const float *left = p.gradients.data + point * p.gradients.point, *right = p.inputs.data + point * p.inputs.point;
+      Vec chains[ROWS][VECTORS] = {};
+      for (int remaining = p.tiles; remaining > 0; remaining--, left += p.gradients.tile, right += p.inputs.tile) {
+        extend_chains(chains, [&](int r) LAMBDA { return load(left + r * CHUNK); }, [&](int v) LAMBDA { return right + v * CHUNK; });
+      }
       store_chains(chains, results + point * LANES);
     }
   }

@@ -17,7 +17,7 @@ struct ChunkPass {
   }
 
   void forward(bool training) const {
-    gather_images(call, first, count, own.input);
+    gather_images(call, first, count, own.input, own.column_runs);
     for (int index = 0; index < shape.depth && !*call.stop; index++) {
       const Activations& block = own.blocks[index];
       const auto convolve = index ? convolution_forward<Reading::Relu> : convolution_forward<Reading::Plain>;
@@ -43,7 +43,7 @@ struct ChunkPass {
   }
 
   // Waits until the step's earlier chunks have added their gradients to the sum, and then adds this one's.
-  void add_gradient(GradientSum& sum, ptrdiff_t floats, int chunk) const {
+  NOINLINE void add_gradient(GradientSum& sum, ptrdiff_t floats, int chunk) const {
     wait_until([&] { return __atomic_load_n(&sum.chunks_added, __ATOMIC_ACQUIRE) == chunk || *call.stop; });
     if (*call.stop) return;
     if (chunk) add_scaled(sum.data, own.gradient, floats, 1.f);
@@ -69,8 +69,7 @@ struct ChunkPass {
       convolution_backward(block, own.blocks[index - 1].output, shared.blocks[index].turned, kept.pool, gradient,
                            output_gradient(index - 1), own.gradient, own.convolution);
     } else {
-      first_convolution_backward(block, own.input, kept.pool, gradient, own.gradient, own.line_sources, own.lines,
-                                 own.convolution);
+      first_convolution_backward(block, own.input, kept.pool, gradient, own.gradient, own.convolution);
     }
   }
 

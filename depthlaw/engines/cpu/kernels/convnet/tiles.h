@@ -41,18 +41,26 @@ enum class Reading {
 
 // Transforms the 6 x 6 inputs of one tile. `zeros` stands in for each pixel outside the images.
 template <Reading READING>
-NOINLINE void tile_to_points(const Images& images, const Pool& pool, Corner corner, const float* zeros, TilePoints to) {
+NOINLINE void tile_to_points(const Images images, const Pool pool, Corner corner, const float* zeros, TilePoints to) {
   constexpr bool UNPOOLED = READING == Reading::Unpooled;
   const int shift = UNPOOLED ? __builtin_ctz(pool.size) : 0;
   const float *pixels[POINTS], *winners[POINTS];
   int codes[POINTS];
-  for (int row = 0, i = 0; row < 6; row++) {
-    for (int column = 0; column < 6; column++, i++) {
-      const int y = corner.y - 1 + row, x = corner.x - 1 + column;
-      const bool inside = images.has(y >> shift, x >> shift);
-      const ptrdiff_t offset = images.offset(y >> shift, x >> shift);
-      pixels[i] = inside ? images.data + offset : zeros;
-      if (UNPOOLED) winners[i] = inside ? pool.winners + offset : zeros, codes[i] = pool.code(y, x);
+  // A row or a column outside the images has an offset so far below zero that any sum with it is negative.
+  constexpr ptrdiff_t OUTSIDE = PTRDIFF_MIN / 2;
+  ptrdiff_t columns[6];
+  int column_codes[6];
+  UNROLL for (int i = 0; i < 6; i++) {
+    const int x = corner.x - 1 + i;
+    columns[i] = images.has(0, x >> shift) ? images.offset(0, x >> shift) : OUTSIDE, column_codes[i] = pool.code(0, x);
+  }
+  for (int i = 0; i < POINTS; i += 6) {
+    const int y = corner.y - 1 + i / 6, row_code = pool.code(y, 0);
+    const ptrdiff_t row = images.has(y >> shift, 0) ? images.offset(y >> shift, 0) : OUTSIDE;
+    UNROLL for (int j = 0; j < 6; j++) {
+      const ptrdiff_t offset = row + columns[j];
+      pixels[i + j] = offset < 0 ? zeros : images.data + offset;
+      if (UNPOOLED) winners[i + j] = offset < 0 ? zeros : pool.winners + offset, codes[i + j] = row_code + column_codes[j];
     }
   }
   for (ptrdiff_t at = 0, end = images.pixel(); at < end; at += LANES) {
@@ -65,22 +73,37 @@ NOINLINE void tile_to_points(const Images& images, const Pool& pool, Corner corn
   }
 }
 
-// Transforms the 4 x 4 inputs of one tile for the kernel's gradient, through a ReLU. It takes LANES channels from
-// `channel` on and puts them in the lanes: `to[point * point_stride + image * image_stride]` is a vector. Lanes past
-// the last channel hold values that mean nothing.
-NOINLINE void tile_to_spread_points(const Images& images, Corner corner, int channel, const float* zeros, float* to,
-                                    ptrdiff_t point_stride, ptrdiff_t image_stride) {
-  Vec turned[CHUNK][16];
+// Points to one channel at each of the 4 x 4 positions of a tile, or to zeros at those outside the images.
+struct TileInputs {
+  const float* packs[16];
+
+  INLINE TileInputs(const Images& images, Corner corner, int channel, const float* zeros) {
+    UNROLL for (int i = 0; i < 16; i++) {
+      const int y = corner.y + i / 4, x = corner.x + i % 4;
+      packs[i] = images.has(y, x) ? images.at(y, x) + channel * CHUNK : zeros;
+    }
+  }
+};
+
+// Transforms `channels` channels of a tile, through a ReLU, for the kernel's gradient.
+NOINLINE void spread_tile(const TileInputs& tile, int channels, TilePoints to) {
+  for (ptrdiff_t at = 0; at < channels * CHUNK; at += LANES) {
+    transform_tile<4>([&](int i) LAMBDA { return relu(load(tile.packs[i] + at)); }, to.data + at, to.point);
+  }
+}
+
+// Does the same for LANES channels, and puts them in the lanes: `to[point * point_stride + image * image_stride]` is a
+// vector. Lanes past the last channel hold values that mean nothing.
+NOINLINE void spread_tile_transposed(const TileInputs& tile, float* to, ptrdiff_t point_stride, ptrdiff_t image_stride) {
+  Vec transposed[CHUNK][16];
   for (int i = 0; i < 16; i++) {
-    const int y = corner.y + i / 4, x = corner.x + i % 4;
-    const float* packs = images.has(y, x) ? images.at(y, x) + channel * CHUNK : zeros;
     for (int image = 0; image < CHUNK; image += LANES) {
-      const auto row = [&](int c) LAMBDA { return relu(load(packs + c * CHUNK + image)); };
-      transpose(row, (float*)&turned[image][i], 16 * LANES);
+      const float* packs = tile.packs[i] + image;
+      transpose([&](int c) LAMBDA { return relu(load(packs + c * CHUNK)); }, (float*)&transposed[image][i], 16 * LANES);
     }
   }
   for (int image = 0; image < CHUNK; image++) {
-    transform_tile<4>([&](int i) LAMBDA { return turned[image][i]; }, to + image * image_stride, point_stride);
+    transform_tile<4>([&](int i) LAMBDA { return transposed[image][i]; }, to + image * image_stride, point_stride);
   }
 }
 

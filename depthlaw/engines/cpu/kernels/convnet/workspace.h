@@ -26,7 +26,7 @@ struct GradientLayout {
   GradientLayout() = default;
   GradientLayout(const Block& block, bool first) {
     tap = first ? block.inputs : round_up(block.inputs, 16);
-    row = first ? round_up(9 * tap, patch_piece(block)) : 9 * tap;
+    row = first ? first_gradient_row(block) : 9 * tap;
     channels = round_up(block.outputs, 16), bias_at = block.outputs * row;
   }
   ptrdiff_t floats() const { return bias_at + 3 * channels; }
@@ -58,9 +58,8 @@ struct SharedBuffers {
     for (int index = 0; index < shape.depth; index++) {
       const Block& block = shape.blocks[index];
       SharedBlock& shared = blocks[index];
-      const int across = divide_up(block.side, 4), tiles = across * across;
-      shared.forward = KernelPoints(block.inputs, block.outputs, tiles);
-      shared.turned = KernelPoints(block.outputs, block.inputs, tiles);
+      shared.forward = KernelPoints(block.inputs, block.outputs, block.side);
+      shared.turned = KernelPoints(block.outputs, block.inputs, block.side);
       shared.forward.data = carver.take(shared.forward.floats());
       shared.turned.data = carver.take(index ? shared.turned.floats() : 0);
       shared.layout = GradientLayout(block, index == 0);
@@ -83,13 +82,13 @@ struct Activations {
 
 struct ThreadBuffers {
   Images input;  // This has a border of zeros.
+  ColumnRun* column_runs;
   Activations blocks[MOST_BLOCKS];
   Images features;
   float *feature_gradient, *logit_packs, *logits;
   float* image_gradients[2];  // Blocks use these in turn.
   float* gradient;            // This is one chunk's gradient of one block or of the head.
-  float *taps, *lines;
-  int32_t* line_sources;
+  float* taps;
   ConvolutionRoom convolution;
   NormRoom norm;
 
@@ -98,22 +97,25 @@ struct ThreadBuffers {
     const Head head = head_of(shape, nullptr);
     input = {nullptr, first.side, first.inputs, ptrdiff_t(first.side + 2) * first.inputs * CHUNK};
     if (float* bordered = carver.take((first.side + 2) * input.line)) input.data = bordered + input.offset(1, 1);
+    column_runs = (ColumnRun*)carver.take(divide_up(first.side, LANES) * sizeof(ColumnRun) / 4);
 
-    ptrdiff_t most_images[2] = {}, most_gradient = head.floats(), most_point = 0, most_channels = first.inputs;
+    ptrdiff_t most_images[2] = {}, most_gradient = head.floats(), most_point = 0, most_lane_sums = 0, most_channels = first.inputs;
     const auto raise = [](ptrdiff_t& most, ptrdiff_t count) { most = count > most ? count : most; };
     for (int index = 0; index < shape.depth; index++) {
       const Block& block = shape.blocks[index];
       const int side = block.side / block.pool;
       Activations& kept = blocks[index];
       kept.output = {nullptr, side, block.outputs, ptrdiff_t(side) * block.outputs * CHUNK};
-      // tile_to_spread_points reads up to LANES packs from the last channel on.
+      // spread_tile_transposed reads up to LANES packs from the last channel on.
       kept.output.data = carver.take(kept.output.floats() + LANES * CHUNK);
-      kept.pool = {block.pool, line_floats(block), patch_step(block),
-                   carver.take((block.pool > 1) * kept.output.floats())};
+      float* const winners = carver.take((block.pool > 1) * kept.output.floats());
+      kept.pool = {block.pool, block.pool, 1, winners};
+      if (index == 0 && uses_patches(block)) kept.pool = {block.pool, line_floats(block), patch_step(block), winners};
       kept.mean = carver.take(block.outputs), kept.variance = carver.take(block.outputs);
       raise(most_images[index % 2], kept.output.floats());
       raise(most_gradient, shared.blocks[index].layout.floats());
       raise(most_point, shared.blocks[index].forward.point), raise(most_point, shared.blocks[index].turned.point);
+      raise(most_lane_sums, ptrdiff_t(block.outputs) * 9 * (index ? leftover_inputs(block) : block.inputs) * CHUNK);
       raise(most_channels, block.outputs);
     }
 
@@ -124,14 +126,15 @@ struct ThreadBuffers {
     logit_packs = carver.take(head.width * CHUNK), logits = carver.take(head.width * CHUNK);
     for (int i = 0; i < 2; i++) image_gradients[i] = carver.take(most_images[i]);
     gradient = carver.take(most_gradient);
-    taps = carver.take(9 * most_point);
-    lines = carver.take(CHUNK * image_lines(first) + patch_piece(first));
-    line_sources = (int32_t*)carver.take(line_floats(first));
+    taps = carver.take(9 * tap_stride(most_point));
 
     const ptrdiff_t pixel = round_up(most_channels, 16) * CHUNK;
     convolution.points = carver.take(BAND * TilePoints::of(nullptr, most_channels).tile);
     convolution.spread = carver.take(POINTS * spread_point_stride(BAND, MOST_VECTORS));
+    convolution.lane_sums = carver.take(most_lane_sums);
     convolution.results = carver.take(MOST_CHAINS * POINTS * LANES);
+    convolution.lines = carver.take(uses_patches(first) * (CHUNK * image_lines(first) + patch_piece(first)));
+    convolution.line_sources = (int32_t*)carver.take(line_floats(first));
     convolution.zeros = carver.take(pixel), convolution.discard = carver.take(pixel), convolution.stop = stop;
     norm = {carver.take(pixel), carver.take(pixel), carver.take(pixel), carver.take(pixel)};
   }
