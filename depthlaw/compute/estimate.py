@@ -11,11 +11,20 @@ from depthlaw.compute.training import RunGroup
 from depthlaw.data.grids import GridData
 from depthlaw.engines.base import Engine, Progress
 from depthlaw.engines.choice import initial_state
+from depthlaw.model.convnet import Convnet
+from depthlaw.model.layers import NORM_IMAGES
+from depthlaw.model.network import Network
 
 TIMED_DEPTH = 3
 TIMED_GRIDS = 4
 TIMINGS = 3
+STEADY_SECONDS = 0.05
+"""A timing that takes this long is steady enough not to be repeated."""
 TIMED_MACS = 2 * 10**9
+TIMED_CONVNET_MACS = 8 * 10**9
+"""This is larger because Muon costs the same for a step of any size, so that part of a batch would mislead."""
+LENT_CORE_WORTH = 0.8
+"""Each further core of one run adds about this share of the first core's speed."""
 
 
 def time_groups(engine_for: Callable[[RunGroup], Engine], groups: Sequence[RunGroup]) -> list[float]:
@@ -38,32 +47,54 @@ def time_groups(engine_for: Callable[[RunGroup], Engine], groups: Sequence[RunGr
 
 def _kind(group: RunGroup) -> object:
     """Equal for groups that take about the same time for a unit of work."""
+    depth = group.stack.depth
+    # A convnet's pools and widths change with its depth, most of all while it has fewer blocks than sides.
+    depths = (min(depth, 5), depth.bit_length()) if isinstance(group.stack, Convnet) else depth == 1
     return (
         group.on_torch,
         group.stack.model,
         group.stack.channels.bit_length(),
-        group.stack.depth == 1,
+        depths,
+        group.settings.optimizer,
         group.settings.batch,
     )
 
 
+def _timed_sample(group: RunGroup) -> tuple[Network, int]:
+    """Returns the network to time in the group's place, and on how many images."""
+    network, settings = group.stack, group.settings
+    if isinstance(network, Convnet):
+        most = NORM_IMAGES * max(1, TIMED_CONVNET_MACS // (NORM_IMAGES * network.macs))
+    else:
+        network = network if network.counts else replace(network, depth=min(network.depth, TIMED_DEPTH))
+        most = max(1, TIMED_MACS // network.macs)
+    return network, min(max(settings.batch, 64), settings.n_train, most)
+
+
 def _seconds_per_work(engine: Engine, group: RunGroup) -> float:
-    stack = group.stack if group.stack.counts else replace(group.stack, depth=min(group.stack.depth, TIMED_DEPTH))
-    settings, runs = group.settings, len(group.seeds)
-    count = max(1, min(max(settings.batch, 64), settings.n_train, TIMED_MACS // stack.macs))
+    (stack, count), settings, runs = _timed_sample(group), group.settings, len(group.seeds)
     images = np.random.default_rng(0).standard_normal((count, stack.inputs, stack.grid, stack.grid), np.float32)
     data = GridData(images, np.zeros(count, np.int32), count)
     trainer = engine.trainer(stack, settings, data, [initial_state(stack, 0)] * runs, Progress())
     orders, rates = np.tile(np.arange(count), (runs, 1)), np.full((-(-count // settings.batch), 3, 3), 1e-4)
     trainer.epoch(orders, rates)  # the first one also pays for memory and compilation
-    seconds = min(timeit.repeat(lambda: trainer.epoch(orders, rates), repeat=TIMINGS, number=1))
+    seconds = np.inf
+    for _ in range(TIMINGS):
+        seconds = min(seconds, timeit.timeit(lambda: trainer.epoch(orders, rates), number=1))
+        if seconds >= STEADY_SECONDS:
+            break
     timed = replace(group, stack=stack)
     return seconds / (timed.work * count / timed.passes)
 
 
-def finish_time(seconds: Sequence[float], workers: int) -> float:
-    """When the last of these ends, if the longest start first."""
+def finish_time(seconds: Sequence[float], workers: int, most_cores: int = 1) -> float:
+    """Returns when the last of these runs ends, if the longest start first and each can use up to `most_cores`."""
     ends = [0.0] * max(1, workers)
     for each in sorted(seconds, reverse=True):
         heapq.heapreplace(ends, ends[0] + each)
-    return max(ends)
+    # Each worker that ends lends its core, which speeds up the runs that are left.
+    elapsed = done = 0.0
+    for finished, end in enumerate(sorted(ends)):
+        cores = min(most_cores, len(ends) / (len(ends) - finished))
+        elapsed, done = elapsed + (end - done) / (1 + LENT_CORE_WORTH * (cores - 1)), end
+    return elapsed

@@ -10,12 +10,14 @@ from weakref import WeakValueDictionary
 
 from threadpoolctl import threadpool_limits
 
+from depthlaw.compute.cores import Appetite, CorePool
 from depthlaw.compute.estimate import finish_time, time_groups
 from depthlaw.compute.training import RunGroup, train_group
 from depthlaw.data.dataset import Dataset
 from depthlaw.data.grids import GridData, grid_data, grid_data_key
 from depthlaw.engines.base import Engine, Progress, check_implemented
 from depthlaw.engines.choice import choose_engine
+from depthlaw.engines.cpu.engine import CpuEngine
 from depthlaw.errors import DepthlawError
 from depthlaw.store.study import Run
 from depthlaw.support.locks import SharedLock
@@ -84,13 +86,14 @@ def needs_the_machine(engine: Engine) -> bool:
 
 
 class LocalWorkers:
-    """A thread for each group. The kernels release the GIL."""
+    """Trains each group in a thread, since the kernels release the GIL. A convnet also takes any spare cores."""
 
     def __init__(self, engine: Engine, jobs: int, datasets: Mapping[str, Dataset], asked: str | None = None) -> None:
         """`datasets` has the data of every group to come, by the hash in its settings. `asked` is the `--engine`."""
         self.asked, self._other_engine = asked or engine.name, cache(choose_engine)
         self.engine, self.jobs, self.datasets = engine, jobs, datasets
         self.budget = USABLE_MEMORY * engine.free_bytes()
+        self._cores = CorePool(jobs, self.budget)
         self._grids: WeakValueDictionary[object, GridData] = WeakValueDictionary()
         self._recent: deque[GridData] = deque(maxlen=3)
         self._lock = threading.Lock()
@@ -132,18 +135,27 @@ class LocalWorkers:
                 self._recent.append(data)
             return data
 
+    def most_cores(self, group: RunGroup) -> int:
+        """Returns how many cores the group uses if nothing else is training."""
+        engine = self.engine_for(group)
+        return min(self.jobs, engine.most_cores(group.stack, group.settings)) if isinstance(engine, CpuEngine) else 1
+
     def start(self, group: RunGroup, progress: Progress) -> "Future[list[Run]]":
         engine = self.engine_for(group)
 
         def train() -> list[Run]:
             with self._machine.hold(alone=needs_the_machine(engine)):
-                return train_group(engine, group, self.data(group), progress)
+                data = self.data(group)
+                with self._cores.hold(progress, Appetite(self.most_cores(group), group.bytes_on(engine))):
+                    return train_group(engine, group, data, progress)
 
         return in_a_thread(train)
 
     def estimate(self, groups: Sequence[RunGroup]) -> float:
-        # A GPU's slots share one card, so there the sum is an upper bound.
-        return finish_time(time_groups(self.engine_for, groups), self.slots() if self.engine.most_runs() == 1 else 1)
+        seconds = time_groups(self.engine_for, groups)
+        if not all(self.engine_for(group).most_runs() == 1 for group in groups):
+            return finish_time(seconds, 1)  # A GPU's slots share one card, so there the sum is an upper bound.
+        return finish_time(seconds, self.slots(), min(map(self.most_cores, groups), default=1))
 
     def close(self) -> None:
         self._recent.clear()

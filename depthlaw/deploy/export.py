@@ -31,6 +31,7 @@ from depthlaw.settings.options import validate
 from depthlaw.settings.reading import AS_FOUND, Reading
 from depthlaw.settings.sweep import Goal
 from depthlaw.store.study import Run, Study
+from depthlaw.support import machine
 from depthlaw.support.outputs import ONNX_MODEL, SAFETENSORS_MODEL, Kind, check_replaceable, write_output
 
 KINDS = {".onnx": ONNX_MODEL, ".safetensors": SAFETENSORS_MODEL}
@@ -141,9 +142,10 @@ def retrain(
     network = study.manifest.stack(grid, depth).with_code(same_code(settings, study.manifest.imports, code))
     group, progress = RunGroup(settings, network, (seed,), study.manifest.images()), Progress()
     engine, _ = choose_engine(group.engine_name("auto" if settings.arithmetic == ARITHMETIC else settings.arithmetic))
-    with closing(LocalWorkers(engine, 1, {settings.data: dataset})) as workers:
+    with closing(LocalWorkers(engine, machine.cores(), {settings.data: dataset})) as workers:
         workers.divide(group)  # refuses a run that does not fit
         data = workers.data(group)
+        progress.cores = max(1, min(workers.most_cores(group), int(workers.budget // group.bytes_on(engine))))
         future = in_a_thread(lambda: train_models(engine, group, data, progress))
         try:
             while not wait([future], TICK).done:

@@ -52,7 +52,7 @@ class ConvnetTrainer:
     def _threads(self) -> int:
         """Returns how many threads the next call uses, and makes room for them in the workspace."""
         threads = max(1, min(self.progress.cores, most_threads(self.recipe)))
-        if threads > self._workspace_threads:
+        if threads != self._workspace_threads:
             self._workspace = aligned_zeros(self.kernels.convnet_workspace_floats(self.path, self.shape, threads))
             self._workspace_threads = threads
         return threads

@@ -9,7 +9,7 @@ from depthlaw.engines.base import Progress, mean_loss
 from depthlaw.engines.convnet_layout import ConvnetLayout
 from depthlaw.engines.cpu import _kernels
 from depthlaw.engines.cpu.calls import CALL_MACS, address, aligned_zeros, initial_states, slices
-from depthlaw.engines.cpu.convnet import ConvnetTrainer
+from depthlaw.engines.cpu.convnet import ConvnetTrainer, most_threads
 from depthlaw.engines.layout import Layout
 from depthlaw.model.convnet import Convnet
 from depthlaw.model.network import Network
@@ -41,6 +41,10 @@ class CpuEngine:
 
     def most_runs(self) -> int:
         return 1
+
+    def most_cores(self, network: Network, recipe: Recipe) -> int:
+        """Returns the most cores that one run can keep busy."""
+        return most_threads(recipe) if isinstance(network, Convnet) else 1
 
     def free_bytes(self) -> int:
         return machine.free_bytes()
