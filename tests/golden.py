@@ -27,6 +27,7 @@ MUON = {"optimizer": "muon", "flip": True, "shift": 1, "label_smoothing": 0.1, "
 CONVNET_CASES = {
     "convnet, adam": (28, 4, {"channels": 5}),
     "convnet, muon": (24, 3, {"channels": 11, **MUON}),
+    "convnet, leftover inputs": (28, 4, {"channels": 9, **MUON}),
     "convnet, wide": (10, 3, {"channels": 70, **MUON}),
     "convnet, one block": (28, 1, {"channels": 12, **MUON}),
     "convnet, no downsampling": (9, 2, {"channels": 6, "downsample": False}),

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from depthlaw.api import run_sweep
 from depthlaw.compute import cores
 from depthlaw.compute.cores import Appetite, CorePool
 from depthlaw.compute.estimate import finish_time
@@ -88,7 +89,7 @@ def test_the_last_run_of_a_sweep_takes_every_core_and_no_more(tmp_path, calls):
 
 
 def test_export_trains_again_on_every_core(tmp_path, calls, monkeypatch):
-    results = sweep(**STUDY | {"epochs": 2}, seeds=[0], jobs=1, out=tmp_path / "study")
+    results = run_sweep(**STUDY | {"epochs": 2}, seeds=[0], jobs=1, out=tmp_path / "study")
     monkeypatch.setattr(machine, "cores", lambda: 3)
     results.export(tmp_path / "model.safetensors", grid=28, depth=4)
     assert (3, 3) in calls

@@ -441,7 +441,10 @@ class Placement(Options):
         ),
     ] = "auto"
     jobs: Annotated[
-        Jobs | None, Setting("N", "How many CPU cores to use. Each model has one, and a convnet also takes spare ones.", "all cores")
+        Jobs | None,
+        Setting(
+            "N", "How many CPU cores to use. Each model has one, and a convnet also takes spare ones.", "all cores"
+        ),
     ] = None
     scheduler: Annotated[
         str | None, Setting("ADDRESS", "The address of a Dask scheduler, to train on its cluster.")

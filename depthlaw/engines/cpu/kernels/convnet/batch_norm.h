@@ -60,8 +60,8 @@ NOINLINE void batch_norm_forward(const Images& images, NormValues norm, NormRoom
 
 // gradient [side][side][channel], at the output of the ReLU after the norm -> the same, in place, at the norm's
 // input, and bias_gradient [channel]. `output` is what batch_norm_forward left. Spare lanes get a gradient of zero.
-NOINLINE void batch_norm_backward(const Images& output, int count, NormValues norm, float* gradient, float* bias_gradient,
-                         NormRoom room) {
+NOINLINE void batch_norm_backward(const Images& output, int count, NormValues norm, float* gradient,
+                                  float* bias_gradient, NormRoom room) {
   const float *const y = output.data, terms = float(count * output.side * output.side);
   memset(room.first, 0, 4 * output.pixel()), memset(room.second, 0, 4 * output.pixel());
   for (int c = 0; c < output.channels; c++) fill_pack(room.bias + c * CHUNK, norm.bias[c]);

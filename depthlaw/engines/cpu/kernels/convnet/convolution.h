@@ -33,7 +33,8 @@ INLINE ptrdiff_t tap_stride(ptrdiff_t point) { return point + LANES * (MOST_ROWS
 
 // Transforms one strip of a block's kernel. The backward pass takes it `turned` half a circle, with in and out
 // swapped. `taps` is room for 9 times tap_stride floats. It reads up to a vector past the end of the kernel.
-void prepare_strip(const Block& block, const float* kernel, bool turned, const KernelPoints& to, int strip, float* taps) {
+void prepare_strip(const Block& block, const float* kernel, bool turned, const KernelPoints& to, int strip,
+                   float* taps) {
   const int first = to.first_output(strip), rows = to.first_output(strip + 1) - first, inputs = to.inputs;
   const ptrdiff_t row = kernel_row(block), stride = tap_stride(to.point);
   for (int tap = 0; tap < 9; tap++) {
@@ -86,7 +87,8 @@ void convolve_band(const KernelPoints& kernel, TilePoints points, int first, int
     const int rows = kernel.first_output(strip + 1) - channel;
     for (int tile = 0; tile < count; tile += kernel.together) {
       const int vectors = smaller(kernel.together, count - tile) * PARTS;
-      const ChannelProducts products = {kernel.strip_data(strip), kernel.point, points.from(tile), kernel.inputs, UsedPoints(kernel.side)};
+      const ChannelProducts products = {kernel.strip_data(strip), kernel.point, points.from(tile), kernel.inputs,
+                                        UsedPoints(kernel.side)};
       run_products<PARTS>(products, rows, vectors, room.results);
       for (int v = 0; v < vectors; v++) {
         const float* results = room.results + v * rows * POINTS * LANES;
@@ -214,9 +216,9 @@ void finish_lane_sums(const Block& block, const float* sums, float* gradient) {
 
 // output_gradient [side / pool][side / pool][out] -> input_gradient [side][side][in], and the kernel's gradient.
 // `input` is read through a ReLU, and its gradient is the one at that ReLU's output.
-NOINLINE void convolution_backward(const Block& block, const Images& input, const KernelPoints& turned, const Pool& pool,
-                          const Images& output_gradient, const Images& input_gradient, float* kernel_gradient,
-                          const ConvolutionRoom& room) {
+NOINLINE void convolution_backward(const Block& block, const Images& input, const KernelPoints& turned,
+                                   const Pool& pool, const Images& output_gradient, const Images& input_gradient,
+                                   float* kernel_gradient, const ConvolutionRoom& room) {
   const auto transform = pool.size == 1 ? tile_to_points<Reading::Plain> : tile_to_points<Reading::Unpooled>;
   const int across = divide_up(input.side, 4), tiles = across * across;
   const TilePoints points = TilePoints::of(room.points, block.outputs);

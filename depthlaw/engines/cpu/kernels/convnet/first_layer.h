@@ -43,7 +43,8 @@ template <int POOL> INLINE void extend_window_chains(WindowRun run, float* sums,
 
 // Fills the lane sums, which are packs in the order [out][column][row][in], with one chain over the windows each.
 template <int POOL>
-NOINLINE void gradient_by_lanes(const Images& input, const Pool& pool, const Images& gradient, const ConvolutionRoom& room) {
+NOINLINE void gradient_by_lanes(const Images& input, const Pool& pool, const Images& gradient,
+                                const ConvolutionRoom& room) {
   constexpr int MOST_WINDOWS = 16;  // The pixels of so many stay in the nearest cache while each output reads them.
   const ptrdiff_t tap = input.pixel();
   memset(room.lane_sums, 0, 4 * gradient.channels * 9 * tap);
@@ -69,6 +70,8 @@ void first_convolution_backward(const Block& block, const Images& input, const P
   (block.pool == 1 ? gradient_by_lanes<1> : gradient_by_lanes<2>)(input, pool, output_gradient, room);
   const float* sums = room.lane_sums;
   for (int output = 0; output < block.outputs; output++, kernel_gradient += first_gradient_row(block)) {
-    for (int weight = 0; weight < 9 * block.inputs; weight++, sums += CHUNK) kernel_gradient[weight] = tree<CHUNK>(sums);
+    for (int weight = 0; weight < 9 * block.inputs; weight++, sums += CHUNK) {
+      kernel_gradient[weight] = tree<CHUNK>(sums);
+    }
   }
 }

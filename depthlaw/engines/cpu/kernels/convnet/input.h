@@ -36,7 +36,9 @@ void gather_by_vectors(const MovedImage* images, const Images& to, ColumnRun* ru
   for (ptrdiff_t channel = 0; channel < to.channels; channel++) {
     for (int y = 0; y < side; y++) {
       const float* rows[LANES];
-      for (int i = 0; i < LANES; i++) rows[i] = images[i].pixels + (channel * side + images[i].source_row(y, side)) * side;
+      for (int i = 0; i < LANES; i++) {
+        rows[i] = images[i].pixels + (channel * side + images[i].source_row(y, side)) * side;
+      }
       for (int run = 0; run < count; run++) {
         const auto moved = [&](int i) LAMBDA {
           const float* from = rows[i] + runs[run].starts[i];

@@ -112,7 +112,9 @@ struct LaneProducts {
       const float *left = p.gradients.data + point * p.gradients.point, *right = p.inputs.data + point * p.inputs.point;
       Vec chains[ROWS][VECTORS] = {};
       for (int remaining = p.tiles; remaining > 0; remaining--, left += p.gradients.tile, right += p.inputs.tile) {
-        extend_chains(chains, [&](int r) LAMBDA { return load(left + r * CHUNK); }, [&](int v) LAMBDA { return right + v * CHUNK; });
+        extend_chains(
+            chains, [&](int r) LAMBDA { return load(left + r * CHUNK); },
+            [&](int v) LAMBDA { return right + v * CHUNK; });
       }
       store_chains(chains, results + point * LANES);
     }

@@ -60,7 +60,9 @@ NOINLINE void tile_to_points(const Images images, const Pool pool, Corner corner
     UNROLL for (int j = 0; j < 6; j++) {
       const ptrdiff_t offset = row + columns[j];
       pixels[i + j] = offset < 0 ? zeros : images.data + offset;
-      if (UNPOOLED) winners[i + j] = offset < 0 ? zeros : pool.winners + offset, codes[i + j] = row_code + column_codes[j];
+      if (UNPOOLED) {
+        winners[i + j] = offset < 0 ? zeros : pool.winners + offset, codes[i + j] = row_code + column_codes[j];
+      }
     }
   }
   for (ptrdiff_t at = 0, end = images.pixel(); at < end; at += LANES) {
@@ -94,7 +96,8 @@ NOINLINE void spread_tile(const TileInputs& tile, int channels, TilePoints to) {
 
 // Does the same for LANES channels, and puts them in the lanes: `to[point * point_stride + image * image_stride]` is a
 // vector. Lanes past the last channel hold values that mean nothing.
-NOINLINE void spread_tile_transposed(const TileInputs& tile, float* to, ptrdiff_t point_stride, ptrdiff_t image_stride) {
+NOINLINE void spread_tile_transposed(const TileInputs& tile, float* to, ptrdiff_t point_stride,
+                                     ptrdiff_t image_stride) {
   Vec transposed[CHUNK][16];
   for (int i = 0; i < 16; i++) {
     for (int image = 0; image < CHUNK; image += LANES) {

@@ -8,7 +8,7 @@ struct Carver {
   float* take(size_t count) {
     const size_t start = floats;
     floats += round_up(count, 16);
-#ifdef __SANITIZE_ADDRESS__
+#ifdef __SANITIZE_ADDRESS__  // A gap after each buffer lets AddressSanitizer see an overrun.
     floats += 16;
     if (base) ASAN_POISON_MEMORY_REGION(base + floats - 16, 64);
 #endif
@@ -99,7 +99,8 @@ struct ThreadBuffers {
     if (float* bordered = carver.take((first.side + 2) * input.line)) input.data = bordered + input.offset(1, 1);
     column_runs = (ColumnRun*)carver.take(divide_up(first.side, LANES) * sizeof(ColumnRun) / 4);
 
-    ptrdiff_t most_images[2] = {}, most_gradient = head.floats(), most_point = 0, most_lane_sums = 0, most_channels = first.inputs;
+    ptrdiff_t most_images[2] = {}, most_gradient = head.floats(), most_point = 0, most_lane_sums = 0,
+              most_channels = first.inputs;
     const auto raise = [](ptrdiff_t& most, ptrdiff_t count) { most = count > most ? count : most; };
     for (int index = 0; index < shape.depth; index++) {
       const Block& block = shape.blocks[index];
