@@ -186,6 +186,7 @@ def main(argv: list[str] | None = None) -> None:
             with on_one_core():
                 peak = fma_peak.of_one_core()
                 print(f"The FMA peak of one core is {2 * peak / 1e9:,.0f} GFLOP/s.")
+                print("Its share counts direct convolutions, so it can pass 100%: the engine does fewer products.")
                 for part in tables:
                     failures += print_table(networks_of(part), peers, peak)
         if "cores" in arguments.parts and machine.cores() > 1:

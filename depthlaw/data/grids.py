@@ -2,7 +2,8 @@
 
 import hashlib
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from decimal import Context
 from functools import cached_property
 
@@ -16,7 +17,7 @@ from depthlaw.settings.sweep import Settings
 
 PIECE_BITS = 18
 HASHED_IMAGES = 64
-MOST_HELD_BYTES = 900_000_000
+MOST_HELD_BYTES = 750_000_000
 """Images that would take more than this as float32 are scaled a batch at a time."""
 
 
@@ -25,7 +26,7 @@ class ScaledOnDemand:
     """Stands in for a float32 array of standardised images, and computes those that are asked for from their pixels."""
 
     pixels: np.ndarray
-    """These are all the dataset's images, as [image, row, column, channel]."""
+    """These are the dataset's images, or their area sums at the grid, as [image, row, column, channel]."""
     indices: np.ndarray
     """This says which of them each image is."""
     grid: int
@@ -47,17 +48,30 @@ class ScaledOnDemand:
             return None
         return self._scaled(np.arange(np.iinfo(self.pixels.dtype).max + 1.0)).astype(np.float32)
 
-    def __getitem__(self, chosen: np.ndarray | slice) -> np.ndarray:
-        indices = self.indices[chosen]
-        images = np.empty((len(indices), *self.shape[1:]), np.float32)
-        if (levels := self._scaled_levels) is not None:
-            for image, index in zip(images, indices, strict=True):
-                levels.take(self.pixels[index].transpose(2, 0, 1), out=image, mode="clip")
-            return images
+    def compacted(self) -> "ScaledOnDemand":
+        """Returns the same images averaged once and for all, if their sums fit 16 bits and `MOST_HELD_BYTES`."""
+        cell = math.prod(averaging_matrix(size, self.grid, self.detail)[0].sum() for size in self.pixels.shape[1:3])
+        fits = np.iinfo(self.pixels.dtype).max * cell < 1 << 16 and 2 * math.prod(self.shape) <= MOST_HELD_BYTES
+        if not fits or self._scaled_levels is not None:
+            return self
+        sums = self._gathered(self.indices, np.uint16, lambda each: each)
+        return replace(self, pixels=sums.transpose(0, 2, 3, 1), indices=np.arange(len(sums)), detail=None)
+
+    def _gathered(self, indices: np.ndarray, dtype: type, convert: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        images: np.ndarray = np.empty((len(indices), *self.shape[1:]), dtype)
         start = 0
         for sums in area_sums(self.pixels, indices, self.grid, self.detail):
-            images[start : start + len(sums)] = self._scaled(sums)
+            images[start : start + len(sums)] = convert(sums)
             start += len(sums)
+        return images
+
+    def __getitem__(self, chosen: np.ndarray | slice) -> np.ndarray:
+        indices = self.indices[chosen]
+        if (levels := self._scaled_levels) is None:
+            return self._gathered(indices, np.float32, self._scaled)
+        images = np.empty((len(indices), *self.shape[1:]), np.float32)
+        for image, index in zip(images, indices, strict=True):
+            levels.take(self.pixels[index].transpose(2, 0, 1), out=image, mode="clip")
         return images
 
 
@@ -137,8 +151,8 @@ def at_grid(dataset: Dataset, parts: Split, grid: int, detail: int | None = None
     mean, deviation = grid_moments(dataset, parts.train, grid, detail)
     indices = np.concatenate([parts.train, parts.held_out, parts.test])
     images = ScaledOnDemand(dataset.images, indices, grid, detail, mean, deviation)
-    is_small = 4 * math.prod(images.shape) <= MOST_HELD_BYTES
-    return GridData(images[:] if is_small else images, dataset.labels[indices].astype(np.int32), len(parts.train))
+    source = images[:] if 4 * math.prod(images.shape) <= MOST_HELD_BYTES else images.compacted()
+    return GridData(source, dataset.labels[indices].astype(np.int32), len(parts.train))
 
 
 def grid_data(dataset: Dataset, settings: Settings, grid: int) -> GridData:
