@@ -1,15 +1,9 @@
-"""Times ResNet training, embedding and search: python -m benchmarks.resnet [--original resnet.py]
-
-`--original` names the single-file ResNet program that `depthlaw resnet` grew from, which is not shipped. Its
-`train_step` and `build_index` are then timed on the same networks.
-"""
+"""Times ResNet training, embedding and search: python -m benchmarks.resnet"""
 
 import argparse
 import copy
-import runpy
 import time
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +14,6 @@ from depthlaw.engines.pytorch.resnet import ResNet, folded, seeded_model
 from depthlaw.engines.pytorch.trainer import Method, ModuleTrainer
 from depthlaw.model.schedule import GROUPS
 from depthlaw.settings.resnet import Architecture, ResNetRecipe
-from depthlaw.support import machine
 
 NETWORKS = [Architecture.named(20, classes=10, inputs=1, side=28), Architecture.named(18), Architecture.named(50)]
 SEARCH = """
@@ -48,22 +41,16 @@ def compare(title: str, contenders: Contenders, device: torch.device) -> None:
     print(f"{title}: {best['ours']:,.0f} images/s;", "; ".join(others), flush=True)
 
 
-def training(model: ResNet, images: torch.Tensor, original: dict[str, Any]) -> Contenders:
-    device, labels = images.device, torch.zeros(len(images), dtype=torch.long, device=images.device)
+def training(model: ResNet, images: torch.Tensor) -> Contenders:
+    device = images.device
     recipe, order = ResNetRecipe(), np.arange(len(images))
     method = Method("sgd", recipe.weight_decay, recipe.label_smoothing, bf16=usual_precision(device) == "bf16")
     ours = copy.deepcopy(model).to(device, memory_format=torch.channels_last)
     trainer = ModuleTrainer(ours, method, images, np.zeros(len(images), int))
-    contenders: Contenders = {"ours": (lambda: list(trainer.epoch(order, [len(order)], [[1e-3] * GROUPS])), len(order))}
-    if original:
-        theirs = copy.deepcopy(model).to(device, memory_format=torch.channels_last).train()
-        optimiser = torch.optim.SGD(theirs.parameters(), 1e-3, momentum=0.9)
-        step = original["train_step"]
-        contenders["train_step"] = lambda: step(theirs, optimiser, images, labels, device.type), len(images)
-    return contenders
+    return {"ours": (lambda: list(trainer.epoch(order, [len(order)], [[1e-3] * GROUPS])), len(order))}
 
 
-def embedding(model: ResNet, images: torch.Tensor, original: dict[str, Any]) -> Contenders:
+def embedding(model: ResNet, images: torch.Tensor) -> Contenders:
     device, eager = images.device, copy.deepcopy(model).to(images.device).eval()
     fast, step = folded(model, device), inference_batch(device, *images.shape[2:])
 
@@ -77,25 +64,18 @@ def embedding(model: ResNet, images: torch.Tensor, original: dict[str, Any]) -> 
         return torch.cat([torch.nn.functional.normalize(eager.features(part), dim=1) for part in images.split(batch)])
 
     torch.testing.assert_close(ours(), unfolded(), atol=1e-5 if device.type == "cpu" else 1e-2, rtol=0)
-    contenders: Contenders = {
+    return {
         "ours": (ours, len(images)),
         "unfolded fp32 eager": (unfolded, len(images)),
         "the same in our batches": (lambda: unfolded(step), len(images)),
     }
-    if original:
-        # Emulated bf16 is so slow that a few images measure it.
-        native = machine.has_bf16_instructions() if device.type == "cpu" else usual_precision(device) == "bf16"
-        few = images if native else images[: len(images) // 16]
-        contenders["build_index"] = lambda: original["build_index"](fast, [few], device.type), len(few)
-    return contenders
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--original", metavar="FILE")
     parser.add_argument("--no-search", action="store_true")
     arguments = parser.parse_args()
-    original, device = runpy.run_path(arguments.original) if arguments.original else {}, choose_device()
+    device = choose_device()
     print(f"{device_name(device)}, {torch.get_num_threads()} threads; torch {torch.__version__}")
     if not arguments.no_search:
         print("60,000 x 60,000 search in 512 dimensions:", python("-c", SEARCH), flush=True)
@@ -105,8 +85,8 @@ def main() -> None:
         images = torch.randn(count, architecture.inputs, side, side, device=device)
         title = f"{architecture.label} at {side}x{side}"
         if side < 64:
-            compare(f"{title}, training", training(model, images[: count // 4], original), device)
-        compare(f"{title}, embedding", embedding(model, images, original), device)
+            compare(f"{title}, training", training(model, images[: count // 4]), device)
+        compare(f"{title}, embedding", embedding(model, images), device)
 
 
 if __name__ == "__main__":
