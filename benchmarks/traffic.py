@@ -175,7 +175,7 @@ def study_cost(name: str) -> Cost:
     study, total = open_study(PUBLISHED / name), Cost()
     keys = {*study.runs, *study.missing()}
     for (grid, depth), seeds in Counter((key.grid, key.depth) for key in keys).items():
-        plan = Plan(Layout(study.manifest.stack(grid, depth), study.settings.outside == "learned"))
+        plan = Plan(Layout(study.manifest.network(grid, depth), study.settings.outside == "learned"))
         costs, groups = KernelCosts(plan), -(-seeds // GROUP_RUNS)
         for launch, times in run_launches(study.manifest, plan):
             total += (getattr(costs, launch.kernel)(launch) * seeds + Cost(launches=groups)) * times

@@ -244,7 +244,7 @@ def test_advice_stays_within_the_budget_and_says_when_nothing_helps(tmp_path):
     )
     advice = advise(of_study(study))
     assert "--depths 1-4 6 " in advice.command and advice.seconds > 0 and "on one core" in advice.why
-    assert "--depths 1-4 -" in advise(of_study(study, goal=Goal(max_macs=study.manifest.stack(4, 4).macs))).command
+    assert "--depths 1-4 -" in advise(of_study(study, goal=Goal(max_macs=study.manifest.network(4, 4).macs))).command
     arms = [Arm(n, d, 32, 0.9, 1e-5, d, d, 10 * d) for n in (7, 14) for d in (2, 1, 4)]
     flat = advise(Report("flat", tmp_path, arms, 10**8, analyse(arms, 10**8)))
     assert flat.command is None and "depths 1, 2, 4 are equally good" in flat.why and "cheapest is 1" in flat.why

@@ -11,7 +11,7 @@ from depthlaw.data.grids import GridData
 from depthlaw.engines.base import Progress, StoppedError
 from depthlaw.engines.cpu import _kernels
 from depthlaw.engines.cpu.engine import CpuEngine
-from depthlaw.engines.dense import DenseEngine, DenseStack
+from depthlaw.engines.dense import DenseEngine, DenseNetwork
 from depthlaw.engines.layout import ARITHMETIC, Layout
 from depthlaw.model.stack import Stack
 from depthlaw.model.weights import Weights, initial_weights
@@ -46,21 +46,21 @@ def name(case):
 def generic_weights(stack):
     """Initial weights with nothing left at 0 or 1, which would hide a swapped gain or a dropped outside weight."""
     rng = np.random.default_rng(1)
-    arrays = initial_weights(stack, 0).arrays()
-    weights = Weights.from_arrays([each + rng.normal(0, 0.05, each.shape).astype(np.float32) for each in arrays])
-    weights.head *= 0.2  # a saturated softmax leaves a gradient of 1 - p, of which float32 holds few digits
+    weights = initial_weights(stack, 0).map(lambda each: each + rng.normal(0, 0.05, each.shape).astype(np.float32))
+    # a saturated softmax leaves a gradient of 1 - p, of which float32 holds few digits
+    weights.tensors["head"] *= 0.2
     return weights
 
 
 def in_float64(weights):
-    return Weights.from_arrays([each.astype(np.float64) for each in weights.arrays()])
+    return weights.map(lambda each: each.astype(np.float64))
 
 
 @pytest.mark.parametrize("pooled", [False, True])
 @pytest.mark.parametrize("residual", [False, True])
 def test_dense_gradient_matches_finite_differences(pooled, residual):
     stack = Stack(4, 3, 2, 3, 3, pooled, residual)
-    model, weights, data = DenseStack(stack), in_float64(generic_weights(stack)), made_up_data(stack, 5)
+    model, weights, data = DenseNetwork(stack), in_float64(generic_weights(stack)), made_up_data(stack, 5)
     batch = data.images.astype(np.float64), data.labels
     _, gradient = model.gradient(weights, *batch)
     for array, expected in zip(weights.arrays(), gradient.arrays(), strict=True):
@@ -74,7 +74,7 @@ def test_dense_gradient_matches_finite_differences(pooled, residual):
 @pytest.mark.parametrize("case", ODD + EXTREME, ids=name)
 def test_loss_gradient_and_prediction_match_float64(engine, case):
     stack, count = case
-    weights, data, model = generic_weights(stack), made_up_data(stack, count), DenseStack(stack)
+    weights, data, model = generic_weights(stack), made_up_data(stack, count), DenseNetwork(stack)
     exact = in_float64(weights)
     loss, gradient = model.gradient(exact, data.images.astype(np.float64), data.labels)
     trainer = engine.trainer(stack, Recipe(batch=count), data, [weights], Progress())
@@ -85,12 +85,12 @@ def test_loss_gradient_and_prediction_match_float64(engine, case):
     # With no correction for the second moment, Adam's first step is 0.1 * rate * gradient / 1e-8.
     found = trainer.epoch(np.arange(count)[None], np.array([[[1e-2, 0, 0]] * 3]))
     assert found[0] == pytest.approx(loss, rel=1e-5)
-    steps = zip(exact.arrays(), trainer.weights()[0].arrays(), strict=True)
-    measured = Weights.from_arrays([(before - after) / 1e5 for before, after in steps])
-    for layer, expected in zip(measured.layers, gradient.layers, strict=True):
+    (after,) = trainer.weights()
+    measured = Weights({tensor.name: (exact[tensor] - after[tensor]) / 1e5 for tensor in stack.tensors})
+    for kernel in (tensor for tensor in stack.tensors if tensor.name.endswith("kernel")):
         # The outside weight's gradient is a sum over the whole kernel, so its rounding scales with all the terms.
-        assert layer.kernel[-1] == pytest.approx(expected.kernel[-1], abs=3e-6 * np.abs(expected.kernel).sum())
-        layer.kernel, expected.kernel = layer.kernel[:-1], expected.kernel[:-1]
+        assert measured[kernel][-1] == pytest.approx(gradient[kernel][-1], abs=3e-6 * np.abs(gradient[kernel]).sum())
+        measured[kernel], gradient[kernel] = measured[kernel][:-1], gradient[kernel][:-1]
     for array, expected in zip(measured.arrays(), gradient.arrays(), strict=True):
         np.testing.assert_allclose(array, expected, rtol=0, atol=3e-5 * np.abs(expected).max())
 
@@ -141,7 +141,7 @@ def test_golden_hashes(exact_engine, case):
 def test_a_nan_is_not_hidden_and_stays_in_its_own_run(engine, case):
     stack, batch = case
     data, broken = made_up_data(stack, batch), initial_weights(stack, 0)
-    broken.layers[0].bias[0] = np.nan
+    broken.tensors["layers.0.bias"][0] = np.nan
     initial = [broken, initial_weights(stack, 1)]
     trainer, losses = train(engine, stack, Recipe(epochs=2), data, [0, 1], initial)
     assert np.isnan(losses[:, 0]).all() and (trainer.predict()[0] == -1).all()

@@ -12,7 +12,7 @@ from depthlaw.data.grids import GridData, at_grid
 from depthlaw.data.splits import split_dataset
 from depthlaw.engines.base import Progress
 from depthlaw.engines.choice import choose_engine
-from depthlaw.engines.dense import DenseEngine, DenseStack
+from depthlaw.engines.dense import DenseEngine, DenseNetwork
 from depthlaw.model.convnet import Convnet
 from depthlaw.model.moves import epoch_moves, moved
 from depthlaw.model.muon import muon_step, orthogonalised
@@ -64,7 +64,7 @@ def test_a_target_is_nearly_used_up(cost, target):
 
 @pytest.mark.parametrize("network", SHAPES, ids=str)
 def test_the_references_gradient_is_the_slope_of_its_loss(network):
-    model, data, rng = DenseStack(network), made_up_data(network, 19), np.random.default_rng(1)
+    model, data, rng = DenseNetwork(network), made_up_data(network, 19), np.random.default_rng(1)
     weights = in_float64(initial_weights(network, 0))
     batch = (data.images.astype(np.float64), data.labels, 0.2, data.log_shares(network.classes))
     _, gradient = model.gradient(weights, *batch)

@@ -14,7 +14,7 @@ from depthlaw.data.grids import GridData, ScaledOnDemand
 from depthlaw.engines.base import Progress, StoppedError
 from depthlaw.engines.cpu import convnet
 from depthlaw.engines.cpu.engine import CpuEngine
-from depthlaw.engines.dense import DenseEngine, DenseStack
+from depthlaw.engines.dense import DenseEngine, DenseNetwork
 from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.model.convnet import Convnet
 from depthlaw.model.weights import initial_weights
@@ -75,7 +75,7 @@ def test_loss_gradient_and_prediction_match_float64(case):
     weights, data = generic_weights(network), made_up_data(network, count)
     recipe, exact = Recipe(model="convnet", batch=count, label_smoothing=0.2, balance=True), in_float64(weights)
     batch = (data.images.astype(np.float64), data.labels, 0.2, data.log_shares(network.classes))
-    loss, gradient = DenseStack(network).gradient(exact, *batch)
+    loss, gradient = DenseNetwork(network).gradient(exact, *batch)
     trainer = CpuEngine().trainer(network, recipe, data, [weights], Progress())
     reference = DenseEngine().trainer(network, recipe, data, [exact], Progress())
     np.testing.assert_array_equal(trainer.predict(), reference.predict())

@@ -17,7 +17,7 @@ from depthlaw.deploy.onnx_files import OnnxModel, as_onnx
 from depthlaw.engines.choice import engine_name_for
 from depthlaw.engines.cpu.engine import CpuEngine
 from depthlaw.engines.cuda.engine import CudaEngine
-from depthlaw.engines.dense import DenseEngine, DenseStack
+from depthlaw.engines.dense import DenseEngine, DenseNetwork
 from depthlaw.errors import DepthlawError
 from depthlaw.model.families import network_of
 from depthlaw.report.command import as_command, flags_of_series
@@ -99,7 +99,7 @@ def test_on_a_gpu_box_auto_keeps_the_convnet_on_the_cpu_and_says_so(monkeypatch)
 def test_the_graph_has_the_norm_folded_in_and_gives_the_references_logits(grid, depth, downsample):
     settings = settings_of(model="convnet", channels=3, downsample=downsample, epochs=2, lr=0.05)
     network = network_of(settings, grid, depth, 3, 4)
-    data, reference = made_up_data(network, 9), DenseStack(network)
+    data, reference = made_up_data(network, 9), DenseNetwork(network)
     (weights,) = train(DenseEngine(), network, settings, data)[0].weights()
     run = SweptRun(settings=settings, key=RunKey(grid, depth, 0), channels=3, mean=0, sd=1)
     content = as_onnx(Model(Card(shape=(grid, grid, 3), classes=tuple("abcd"), acc=None, origin=run), weights))

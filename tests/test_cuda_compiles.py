@@ -16,7 +16,7 @@ from depthlaw.store.study import MANIFEST, Manifest
 
 ROOT = Path(__file__).parents[1]
 MANIFESTS = [Manifest.model_validate_json((ROOT / PUBLISHED / name / MANIFEST).read_text()) for name in STUDIES]
-PUBLISHED_STACKS = {each.stack(grid, 2): None for each in MANIFESTS for plan in each.planned for grid in plan.grids}
+PUBLISHED_STACKS = {each.network(grid, 2): None for each in MANIFESTS for plan in each.planned for grid in plan.grids}
 """The source does not depend on the depth."""
 COLOUR_STACKS = [Stack(grid, 2, 16, 3) for grid in (8, 16, 32)]
 EXTREME_STACKS = [Stack(64, 2, 21, 3, 1000, True, True), Stack(2, 2, 1, 3, 2, True, True), Stack(28, 2, 8, 3)]

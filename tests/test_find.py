@@ -82,7 +82,7 @@ def test_with_too_little_time_the_largest_grid_is_dropped_and_the_clock_ends_it(
     clock = iter(np.arange(0, 10**4, 0.25))
     monkeypatch.setattr(Find, "time_left", lambda self: 8 - next(clock))
     monkeypatch.setattr(
-        "depthlaw.compute.workers.time_groups", lambda _, groups: [each.stack.grid // 14 * 99 for each in groups]
+        "depthlaw.compute.workers.time_groups", lambda _, groups: [each.network.grid // 14 * 99 for each in groups]
     )
     search = searched(data=data, out=tmp_path / "f")
     assert (list(search.search.choices.depths), search.dropped, Trials(search.folder).experiment.stopped) == (

@@ -10,7 +10,7 @@ import pytest
 
 from depthlaw.data.builtin import fashion, keras_sets
 from depthlaw.data.sources import load_dataset
-from depthlaw.engines.dense import DenseStack
+from depthlaw.engines.dense import DenseNetwork
 from depthlaw.errors import DepthlawError
 from depthlaw.model.stack import Stack
 from tests.helpers import made_up_data
@@ -60,7 +60,7 @@ def test_keras_gives_the_same_loss_and_gradient(keras, pooled, residual):
         loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)(data.labels, logits)
     theirs = tape.gradient(loss, model.trainable_weights)
 
-    our_loss, ours = DenseStack(stack).gradient(in_float64(weights), data.images.astype(np.float64), data.labels)
+    our_loss, ours = DenseNetwork(stack).gradient(in_float64(weights), data.images.astype(np.float64), data.labels)
     assert our_loss == pytest.approx(float(loss), rel=1e-5)
     for found, expected in zip(for_keras(ours, False), theirs, strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-6)

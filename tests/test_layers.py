@@ -11,7 +11,7 @@ from depthlaw.deploy.onnx_files import OnnxModel, as_onnx
 from depthlaw.deploy.safetensors_files import as_safetensors, read_safetensors
 from depthlaw.engines.base import Progress
 from depthlaw.engines.cpu.engine import CpuEngine
-from depthlaw.engines.dense import DenseEngine, DenseStack
+from depthlaw.engines.dense import DenseEngine, DenseNetwork
 from depthlaw.errors import DepthlawError
 from depthlaw.model.families import LAYERED_FAMILIES
 from depthlaw.model.layered import LayeredNetwork, Stage
@@ -108,7 +108,7 @@ def test_dense_and_torch_train_a_new_family_alike():
 
 
 def test_a_new_family_is_exported_in_both_formats(tmp_path, monkeypatch):
-    data, reference = made_up_data(WIDENING, 13), DenseStack(WIDENING)
+    data, reference = made_up_data(WIDENING, 13), DenseNetwork(WIDENING)
     (weights,) = train(DenseEngine(), WIDENING, RECIPE, data)[0].weights()
     model = model_of(WIDENING, weights, monkeypatch)
     logits, _ = reference.forward(weights, reference.matrices(weights), data.images)

@@ -159,7 +159,7 @@ def test_a_dry_run_estimates_and_writes_nothing(cli, tmp_path):
 def test_each_accuracy_is_of_its_own_images(tmp_path):
     study = sweep(**SMALL | {"split": "official", "epochs": 9}, out=tmp_path)
     data = grid_data(study.dataset, study.settings, 7)
-    trainer, _ = train(CpuEngine(), study.manifest.stack(7, 1), study.settings, data)
+    trainer, _ = train(CpuEngine(), study.manifest.network(7, 1), study.settings, data)
     right, run = trainer.predict()[0] == data.labels, study.runs[RunKey(7, 1, 0)]
     assert (run.train_acc, run.acc, run.test_acc) == (right[:60].mean(), right[60:100].mean(), right[100:].mean())
     assert len({run.train_acc, run.acc, run.test_acc}) == 3 and len(right) == 1100

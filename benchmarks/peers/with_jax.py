@@ -21,15 +21,16 @@ def _parameters(stack: Stack, weights: Weights) -> Any:
 
     layers = [
         (
-            layer.kernel[:-1].reshape(-1, stack.channels, 3, 3).transpose(2, 3, 0, 1),
-            layer.kernel[-1],
-            channels_last(layer.gain),
-            channels_last(layer.bias),
+            weights.tensors[f"layers.{at}.kernel"][:-1].reshape(-1, stack.channels, 3, 3).transpose(2, 3, 0, 1),
+            weights.tensors[f"layers.{at}.kernel"][-1],
+            channels_last(weights.tensors[f"layers.{at}.gain"]),
+            channels_last(weights.tensors[f"layers.{at}.bias"]),
         )
-        for layer in weights.layers
+        for at in range(stack.depth)
     ]
     return jax.tree.map(
-        jnp.asarray, (layers, channels_last(weights.head).reshape(-1, stack.classes), weights.head_bias)
+        jnp.asarray,
+        (layers, channels_last(weights.tensors["head"]).reshape(-1, stack.classes), weights.tensors["head_bias"]),
     )
 
 

@@ -34,14 +34,17 @@ class Model(nn.Module):
             tensor = torch.tensor(array).reshape(*shape, *array.shape[1:])
             return (tensor.movedim(0, 2) if channels_last else tensor).contiguous()
 
-        kernels = [torch.tensor(layer.kernel[:-1]).reshape(-1, stack.channels, 3, 3) for layer in weights.layers]
+        kernels = [
+            torch.tensor(weights.tensors[f"layers.{at}.kernel"][:-1]).reshape(-1, stack.channels, 3, 3)
+            for at in range(stack.depth)
+        ]
         layout = torch.channels_last if channels_last else torch.contiguous_format
         self.kernels = nn.ParameterList(each.transpose(0, 1).clone(memory_format=layout) for each in kernels)
-        self.outside = nn.ParameterList(torch.zeros(()) for _ in weights.layers)
-        self.gains = nn.ParameterList(ordered(layer.gain) for layer in weights.layers)
-        self.biases = nn.ParameterList(ordered(layer.bias) for layer in weights.layers)
-        self.head = nn.Parameter(ordered(weights.head).flatten(0, 2).T.contiguous())
-        self.head_bias = nn.Parameter(torch.tensor(weights.head_bias))
+        self.outside = nn.ParameterList(torch.zeros(()) for _ in range(stack.depth))
+        self.gains = nn.ParameterList(ordered(weights.tensors[f"layers.{at}.gain"]) for at in range(stack.depth))
+        self.biases = nn.ParameterList(ordered(weights.tensors[f"layers.{at}.bias"]) for at in range(stack.depth))
+        self.head = nn.Parameter(ordered(weights.tensors["head"]).flatten(0, 2).T.contiguous())
+        self.head_bias = nn.Parameter(torch.tensor(weights.tensors["head_bias"]))
 
     def forward(self, h: Tensor, labels: Tensor) -> Tensor:
         for parameters in zip(self.kernels, self.outside, self.gains, self.biases, strict=True):

@@ -14,7 +14,7 @@ from depthlaw.analysis.law import Law, Word, exponent_range, fit_law, moves, ver
 from depthlaw.analysis.noise import Arm, Curve, curves
 from depthlaw.analysis.peaks import Estimate, find_enough, find_peak
 from depthlaw.analysis.rules import Judgement, judge_rules
-from depthlaw.model.stack import Sight
+from depthlaw.model.network import Sight
 from depthlaw.settings.sweep import Goal
 
 Reason = Literal["no result", "one grid", "few depths", "one seed", "ties", "mixed", "edge", "noise"]

@@ -7,7 +7,7 @@ from typing import Literal
 
 from depthlaw.analysis.law import Word
 from depthlaw.analysis.peaks import TAIL, Estimate
-from depthlaw.model.stack import Sight
+from depthlaw.model.network import Sight
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from depthlaw.analysis.noise import Arm
 from depthlaw.compute.training import RunGroup
-from depthlaw.model.stack import Sight
+from depthlaw.model.network import Sight
 from depthlaw.settings.sweep import RunKey, Settings
 from depthlaw.store.experiment import Choice, ExperimentManifest, Variant
 from depthlaw.store.scores import unpack_labels
@@ -68,7 +68,7 @@ class Series:
 
     def sight(self) -> Sight | None:
         """How far the models see, if that is known, grows with depth and follows one rule at every depth."""
-        sight = self.manifest.stack(2, 1).sight
+        sight = self.manifest.network(2, 1).sight
         return sight if sight and sight.radius and self.tuned not in ("kernel", "dilation", "downsample") else None
 
     def arms(self) -> list[Arm]:
@@ -101,11 +101,11 @@ class Series:
 
 
 def _work(manifest: Manifest, grid: int, depth: int) -> float:
-    return RunGroup(manifest.settings, manifest.stack(grid, depth), (0,), manifest.images()).work
+    return RunGroup(manifest.settings, manifest.network(grid, depth), (0,), manifest.images()).work
 
 
 def _arm(manifest: Manifest, runs: list[Run]) -> Arm:
-    stack, images = manifest.stack(runs[0].grid, runs[0].depth), manifest.settings.n_test
+    network, images = manifest.network(runs[0].grid, runs[0].depth), manifest.settings.n_test
     accuracies = tuple(run.score for run in runs if run.score is not None)
     on_training = [score for run in runs if (score := run.scores.train_acc) is not None]
     labels = unpack_labels(manifest.held_out_labels) if manifest.held_out_labels else None
@@ -115,15 +115,15 @@ def _arm(manifest: Manifest, runs: list[Run]) -> Arm:
         if run.status == "ok":
             hits += np.unpackbits(run.correct_bits(), count=images)
     return Arm(
-        grid=stack.grid,
-        depth=stack.depth,
+        grid=network.grid,
+        depth=network.depth,
         seeds=len(accuracies),
         mean=float(np.mean(accuracies)) if accuracies else None,
         sd=float(np.std(accuracies)) if accuracies else None,
-        values=stack.values,
-        script_values=stack.script_values,
-        macs=stack.macs,
-        channels=stack.channels,
+        values=network.values,
+        script_values=network.script_values,
+        macs=network.macs,
+        channels=network.channels,
         diverged=len(runs) - len(accuracies),
         accuracies=accuracies,
         hits=hits,

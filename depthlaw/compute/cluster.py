@@ -130,13 +130,13 @@ class ClusterWorkers:
         return True  # each worker checks its own memory
 
     def _grid_data(self, group: RunGroup) -> Any:
-        settings, key = group.settings, grid_data_key(group.settings, group.stack.grid)
+        settings, key = group.settings, grid_data_key(group.settings, group.network.grid)
         # As tasks and not scattered data, so that the scheduler can make them again when a worker dies.
         with warnings.catch_warnings(action="ignore"):  # Dask warns of a large argument
             if settings.data not in self._data:
                 self._data[settings.data] = self.client.submit(tasks.same, self.datasets[settings.data], pure=False)
             if key not in self._data:
-                arguments = (self._data[settings.data], settings, group.stack.grid)
+                arguments = (self._data[settings.data], settings, group.network.grid)
                 self._data[key] = self.client.submit(grid_data, *arguments, pure=False)
         return self._data[key]
 
@@ -155,7 +155,7 @@ class ClusterWorkers:
             return task.result()
         except KilledWorker as error:
             raise DepthlawError(
-                f"workers died again and again on grid {group.stack.grid}, depth {group.stack.depth}. "
+                f"workers died again and again on grid {group.network.grid}, depth {group.network.depth}. "
                 "See their logs, and check their memory limit. Finished runs are kept."
             ) from error
         except (DepthlawError, MemoryError):

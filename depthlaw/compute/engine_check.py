@@ -32,9 +32,9 @@ def gap_to_dense(engine: str) -> float:
     parts, engines = split_dataset(sample, "pooled", 300, 100), (choose_engine(engine)[0], DenseEngine())
 
     def losses(chosen: Engine, grid: int) -> list[np.ndarray]:
-        data, stack = at_grid(sample, parts, grid), Stack.of(recipe, grid, 3, 1, 10)
-        trainer = chosen.trainer(stack, recipe, data, [initial_weights(stack, 0)], Progress())
-        epochs = zip(epoch_orders(0, data.n_train), epoch_rates(recipe, data.n_train, stack.features), strict=False)
+        data, network = at_grid(sample, parts, grid), Stack.of(recipe, grid, 3, 1, 10)
+        trainer = chosen.trainer(network, recipe, data, [initial_weights(network, 0)], Progress())
+        epochs = zip(epoch_orders(0, data.n_train), epoch_rates(recipe, data.n_train, network.features), strict=False)
         return [trainer.epoch(order[None], rates) for order, rates in epochs]
 
     fast, dense = (np.array([losses(each, grid) for grid in (7, 14)]) for each in engines)

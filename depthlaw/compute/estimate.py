@@ -31,9 +31,9 @@ def time_groups(engine_for: Callable[[RunGroup], Engine], groups: Sequence[RunGr
     """Seconds for each group. Each kind is timed at a few grids and a small depth, and the rest follows from `work`."""
     kinds: dict[object, dict[int, RunGroup]] = {}
     for group in sorted(
-        groups, key=lambda group: (group.stack.depth <= TIMED_DEPTH, -abs(group.stack.depth - TIMED_DEPTH))
+        groups, key=lambda group: (group.network.depth <= TIMED_DEPTH, -abs(group.network.depth - TIMED_DEPTH))
     ):
-        kinds.setdefault(_kind(group), {})[group.stack.grid] = group
+        kinds.setdefault(_kind(group), {})[group.network.grid] = group
     paces = {
         kind: {
             grid: _seconds_per_work(engine_for(each[grid]), each[grid])
@@ -41,19 +41,19 @@ def time_groups(engine_for: Callable[[RunGroup], Engine], groups: Sequence[RunGr
         }
         for kind, each in kinds.items()
     }
-    nearest = (min(paces[_kind(group)].items(), key=lambda pace: abs(pace[0] - group.stack.grid)) for group in groups)
+    nearest = (min(paces[_kind(group)].items(), key=lambda pace: abs(pace[0] - group.network.grid)) for group in groups)
     return [group.work * pace for group, (_, pace) in zip(groups, nearest, strict=True)]
 
 
 def _kind(group: RunGroup) -> object:
     """Equal for groups that take about the same time for a unit of work."""
-    depth = group.stack.depth
+    depth = group.network.depth
     # A convnet's pools and widths change with its depth, most of all while it has fewer blocks than sides.
-    depths = (min(depth, 5), depth.bit_length()) if isinstance(group.stack, Convnet) else depth == 1
+    depths = (min(depth, 5), depth.bit_length()) if isinstance(group.network, Convnet) else depth == 1
     return (
         group.on_torch,
-        group.stack.model,
-        group.stack.channels.bit_length(),
+        group.network.model,
+        group.network.channels.bit_length(),
         depths,
         group.settings.optimizer,
         group.settings.batch,
@@ -62,7 +62,7 @@ def _kind(group: RunGroup) -> object:
 
 def _timed_sample(group: RunGroup) -> tuple[Network, int]:
     """Returns the network to time in the group's place, and on how many images."""
-    network, settings = group.stack, group.settings
+    network, settings = group.network, group.settings
     if isinstance(network, Convnet):
         most = NORM_IMAGES * max(1, TIMED_CONVNET_MACS // (NORM_IMAGES * network.macs))
     else:
@@ -72,10 +72,10 @@ def _timed_sample(group: RunGroup) -> tuple[Network, int]:
 
 
 def _seconds_per_work(engine: Engine, group: RunGroup) -> float:
-    (stack, count), settings, runs = _timed_sample(group), group.settings, len(group.seeds)
-    images = np.random.default_rng(0).standard_normal((count, stack.inputs, stack.grid, stack.grid), np.float32)
+    (network, count), settings, runs = _timed_sample(group), group.settings, len(group.seeds)
+    images = np.random.default_rng(0).standard_normal((count, network.inputs, network.grid, network.grid), np.float32)
     data = GridData(images, np.zeros(count, np.int32), count)
-    trainer = engine.trainer(stack, settings, data, [initial_state(stack, 0)] * runs, Progress())
+    trainer = engine.trainer(network, settings, data, [initial_state(network, 0)] * runs, Progress())
     orders, rates = np.tile(np.arange(count), (runs, 1)), np.full((-(-count // settings.batch), 3, 3), 1e-4)
     trainer.epoch(orders, rates)  # the first one also pays for memory and compilation
     seconds = np.inf
@@ -83,7 +83,7 @@ def _seconds_per_work(engine: Engine, group: RunGroup) -> float:
         seconds = min(seconds, timeit.timeit(lambda: trainer.epoch(orders, rates), number=1))
         if seconds >= STEADY_SECONDS:
             break
-    timed = replace(group, stack=stack)
+    timed = replace(group, network=network)
     return seconds / (timed.work * count / timed.passes)
 
 

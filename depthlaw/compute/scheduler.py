@@ -18,7 +18,7 @@ def make_groups(manifest: Manifest, keys: Iterable[RunKey], workers: Workers) ->
     seeds = defaultdict(list)
     for key in keys:
         seeds[key.grid, key.depth].append(key.seed)
-    arms = [RunGroup(manifest.settings, manifest.stack(*arm), tuple(seeds[arm]), manifest.images()) for arm in seeds]
+    arms = [RunGroup(manifest.settings, manifest.network(*arm), tuple(seeds[arm]), manifest.images()) for arm in seeds]
     return [group for arm in arms for group in workers.divide(arm)]
 
 
@@ -45,7 +45,7 @@ class Scheduler:
         self.waiting = sorted([*groups[::-1], *self.waiting], key=self._rank)
 
     def _rank(self, group: RunGroup) -> tuple[float, float]:
-        return (-group.stack.grid, -group.work) if self.shortest_first else (group in self._urgent, group.work)
+        return (-group.network.grid, -group.work) if self.shortest_first else (group in self._urgent, group.work)
 
     def busy(self) -> bool:
         return bool(self.waiting or self.running or self._failure)

@@ -28,7 +28,7 @@ class RunGroup:
     """A group is some runs that differ only by seed, and that an engine trains together."""
 
     settings: Settings
-    stack: Network
+    network: Network
     seeds: tuple[int, ...]
     images: int
     """This counts the images in all parts of the data: training, held-out and test."""
@@ -41,7 +41,7 @@ class RunGroup:
     @property
     def work(self) -> float:
         """Gives a number roughly proportional to the group's time. A norm costs about 60 MACs for each element."""
-        return len(self.seeds) * self.passes * (self.stack.macs + 60 * self.stack.activations)
+        return len(self.seeds) * self.passes * (self.network.macs + 60 * self.network.activations)
 
     @property
     def on_torch(self) -> bool:
@@ -52,7 +52,7 @@ class RunGroup:
         return "torch" if self.on_torch else engine_name_for(self.settings, asked)
 
     def bytes_on(self, engine: Engine) -> int:
-        return engine.bytes_needed(self.stack, self.settings, len(self.seeds), self.images)
+        return engine.bytes_needed(self.network, self.settings, len(self.seeds), self.images)
 
     def split(self, parts: int) -> list["RunGroup"]:
         return [replace(self, seeds=self.seeds[start::parts]) for start in range(min(parts, len(self.seeds)))]
@@ -82,7 +82,7 @@ def train_models(
 ) -> list[tuple[Run, Weights | ModuleState]]:
     """Trains the group, and returns each run's record with its final weights."""
     started = time.perf_counter()
-    settings, network, n_train = group.settings, group.stack, data.n_train
+    settings, network, n_train = group.settings, group.network, data.n_train
     initial = [initial_state(network, seed) for seed in group.seeds]
     trainer = engine.trainer(network, settings, data, initial, progress)
     history = []

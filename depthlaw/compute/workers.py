@@ -53,10 +53,10 @@ class Workers(Protocol):
 
 
 def too_large(group: RunGroup, detail: str) -> DepthlawError:
-    stack = group.stack
+    network = group.network
     return DepthlawError(
-        f"out of memory: a run of grid {stack.grid}, depth {stack.depth} and {stack.channels:,} channels {detail}. "
-        "Free some memory, or lower the width, --depths or --batch. Finished runs are kept."
+        f"out of memory: a run of grid {network.grid}, depth {network.depth} and {network.channels:,} channels "
+        f"{detail}. Free some memory, or lower the width, --depths or --batch. Finished runs are kept."
     )
 
 
@@ -128,7 +128,7 @@ class LocalWorkers:
     def data(self, group: RunGroup) -> GridData:
         """Kept while a group uses it, or while it is among the last few made."""
         with self._lock:
-            settings, grid = group.settings, group.stack.grid
+            settings, grid = group.settings, group.network.grid
             data = self._grids.get(key := grid_data_key(settings, grid))
             if data is None:
                 data = self._grids[key] = grid_data(self.datasets[settings.data], settings, grid)
@@ -138,7 +138,7 @@ class LocalWorkers:
     def most_cores(self, group: RunGroup) -> int:
         """Returns how many cores the group uses if nothing else is training."""
         engine = self.engine_for(group)
-        return min(self.jobs, engine.most_cores(group.stack, group.settings)) if isinstance(engine, CpuEngine) else 1
+        return min(self.jobs, engine.most_cores(group.network, group.settings)) if isinstance(engine, CpuEngine) else 1
 
     def start(self, group: RunGroup, progress: Progress) -> "Future[list[Run]]":
         engine = self.engine_for(group)

@@ -139,7 +139,7 @@ def retrain(
         raise DepthlawError(
             f"{study.folder} has arithmetic version {settings.arithmetic}. Use the depthlaw that made it."
         )
-    network = study.manifest.stack(grid, depth).with_code(same_code(settings, study.manifest.imports, code))
+    network = study.manifest.network(grid, depth).with_code(same_code(settings, study.manifest.imports, code))
     group, progress = RunGroup(settings, network, (seed,), study.manifest.images()), Progress()
     engine, _ = choose_engine(group.engine_name("auto" if settings.arithmetic == ARITHMETIC else settings.arithmetic))
     with closing(LocalWorkers(engine, machine.cores(), {settings.data: dataset})) as workers:

@@ -27,7 +27,7 @@ def trained_model(
     goal: Goal,
 ) -> Model:
     """Returns a run as a model. `data` is the dataset as the run took it, and `goal` is what it was chosen for."""
-    settings, network, parts = group.settings, group.stack, split_for(dataset, group.settings)
+    settings, network, parts = group.settings, group.network, split_for(dataset, group.settings)
     pixels, shape = PixelScale.measure(dataset), dataset.images.shape[1:]
     white = np.iinfo(dataset.images.dtype).max * pixels.share_of(dataset.value_range)
     cell = np.prod([averaging_matrix(size, run.grid, settings.detail)[0].sum() for size in shape[:2]])
@@ -69,10 +69,10 @@ def _answers(engine: Engine, group: RunGroup, state: Weights | ModuleState) -> F
         from depthlaw.deploy.torch_modules import as_function
         from depthlaw.engines.pytorch.modules import module_with
 
-        return as_function(module_with(group.stack, state), group.stack.code)
+        return as_function(module_with(group.network, state), group.network.code)
 
     def classes(inputs: np.ndarray) -> np.ndarray:
         data = GridData(inputs, np.zeros(len(inputs), np.int32), len(inputs))
-        return engine.trainer(group.stack, group.settings, data, [state], Progress()).predict()[0]
+        return engine.trainer(group.network, group.settings, data, [state], Progress()).predict()[0]
 
     return classes

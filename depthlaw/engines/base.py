@@ -7,6 +7,7 @@ import numpy as np
 
 from depthlaw.data.grids import GridData
 from depthlaw.errors import DepthlawError
+from depthlaw.model.network import Network
 from depthlaw.model.weights import ModuleState, Weights
 from depthlaw.settings.sweep import ENGINE_SETTINGS, Recipe
 
@@ -73,11 +74,11 @@ class Engine(Protocol):
 
     def free_bytes(self) -> int: ...
 
-    def bytes_needed(self, network: Any, recipe: Recipe, runs: int, images: int, /) -> int:
+    def bytes_needed(self, network: Network, recipe: Recipe, runs: int, images: int) -> int:
         """Returns the memory that a group of runs takes, on data of that many images."""
 
     def trainer(
-        self, network: Any, recipe: Recipe, data: GridData, initial: Sequence[Any], progress: Progress, /
+        self, network: Network, recipe: Recipe, data: GridData, initial: Sequence[Any], progress: Progress
     ) -> Trainer:
         """Returns a trainer of the network, or raises `cannot_train` if the engine lacks one of its layers.
 

@@ -120,7 +120,7 @@ def convolution(
 Matrices = dict[Convolution, Array]
 
 
-class DenseStack:
+class DenseNetwork:
     """Computes the loss and the gradient of a list of layers, in the precision of the arrays that it is given.
 
     Activations are [image, element]. `learned` says whether the weights outside the windows are trained.
@@ -220,7 +220,7 @@ class DenseTrainer:
     """Trains in the precision of the initial weights, so with float64 ones it is the reference for other engines."""
 
     def __init__(
-        self, model: DenseStack, recipe: Recipe, data: GridData, initial: Sequence[Weights], progress: Progress
+        self, model: DenseNetwork, recipe: Recipe, data: GridData, initial: Sequence[Weights], progress: Progress
     ) -> None:
         self.model, self.recipe, self.data, self.progress = model, recipe, data, progress
         self.dtype = initial[0].arrays()[0].dtype
@@ -300,5 +300,5 @@ class DenseEngine:
     def trainer(
         self, network: Network, recipe: Recipe, data: GridData, initial: Sequence[Weights], progress: Progress
     ) -> DenseTrainer:
-        model = DenseStack(network, recipe.outside == "learned", self.xp)
+        model = DenseNetwork(network, recipe.outside == "learned", self.xp)
         return DenseTrainer(model, recipe, data, initial, progress)

@@ -1,13 +1,12 @@
 """Turns a study's settings into the network that it trains at a grid and depth."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from depthlaw.model.code import ModelCode
 from depthlaw.model.convnet import Convnet
 from depthlaw.model.layered import LayeredNetwork
 from depthlaw.model.module_network import ModuleNetwork
-from depthlaw.model.network import Counts
+from depthlaw.model.network import Counts, Network
 from depthlaw.model.stack import Stack
 from depthlaw.model.widths import stated_channels
 from depthlaw.settings.sweep import Recipe
@@ -32,8 +31,8 @@ def network_of(
     classes: int,
     code: ModelCode | None = None,
     counts: Counts | None = None,
-) -> Any:
-    """Returns the recipe's `Network`. `code` is a user's model, and `counts` are the costs of a measured model."""
+) -> Network:
+    """Returns the recipe's network. `code` is a user's model, and `counts` are the costs of a measured model."""
     if not is_measured(recipe):
         return LAYERED_FAMILIES[recipe.model](recipe, grid, depth, inputs, classes)
     channels = counts.channels if counts else stated_channels(recipe, grid)

@@ -14,7 +14,7 @@ MAX_VALUES = 250_000_000
 MAX_GRID_BYTES = 16 * 10**9
 
 
-def check_stack(network: Network) -> None:
+def check_network(network: Network) -> None:
     """Refuses a network that is past a limit. The limits keep every index into its weights within 32 bits."""
     for size, limit, what in (
         (network.channels, MAX_CHANNELS, "channels"),

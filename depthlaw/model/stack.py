@@ -6,8 +6,7 @@ from functools import cached_property
 
 from depthlaw.model.layered import LayeredNetwork, Stage
 from depthlaw.model.layers import Convolution, GlobalAveragePool, Layer, LayerNorm, LinearHead, ReLU, Residual, Shape
-from depthlaw.model.network import Counts as Counts
-from depthlaw.model.network import Sight as Sight
+from depthlaw.model.network import Sight
 from depthlaw.model.widths import fitted, stated_channels
 from depthlaw.settings.sweep import Recipe
 

@@ -4,7 +4,6 @@ import hashlib
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -49,33 +48,6 @@ class Weights(NamedArrays):
         if sum(array.size for array in arrays.values()) != sum(math.prod(each.shape) for each in network.tensors):
             raise ValueError("the count of values differs")
         return cls({each.name: arrays[each.name].astype(np.float32).reshape(each.shape) for each in network.tensors})
-
-    @classmethod
-    def from_arrays(cls, arrays: list[Array]) -> "Weights":
-        """Names the arrays of a stack, which come in the order of `arrays`."""
-        blocks = [f"layers.{index}.{name}" for index in range(len(arrays) // 3) for name in ("kernel", "gain", "bias")]
-        return cls(dict(zip([*blocks, "head", "head_bias"], arrays, strict=True)))
-
-    @property
-    def layers(self) -> list[Any]:
-        """Gives each block of a stack as an object with a `kernel`, a `gain` and a `bias`."""
-        return [_Block(self.tensors, f"layers.{index}.") for index in range(len(self.tensors) // 3)]
-
-    head = property(lambda self: self.tensors["head"], lambda self, array: self.tensors.update(head=array))
-    head_bias = property(lambda self: self.tensors["head_bias"])
-
-
-class _Block:
-    """Reads and writes the tensors whose names start with a prefix, as attributes."""
-
-    def __init__(self, tensors: dict[str, Array], prefix: str) -> None:
-        vars(self).update(tensors=tensors, prefix=prefix)
-
-    def __getattr__(self, name: str) -> Array:
-        return self.tensors[self.prefix + name]
-
-    def __setattr__(self, name: str, array: Array) -> None:
-        self.tensors[self.prefix + name] = array
 
 
 @dataclass

@@ -90,8 +90,8 @@ def _affordable(report: Report, depth: int) -> bool:
     """Whether the budget allows a depth at the smallest grid."""
     if not report.series:
         return not report.findings.goal.limited() or depth <= max(arm.depth for arm in report.arms)
-    stack = report.series.manifest.stack(int(report.grids[0]), depth)
-    return bool(stack.channels) and report.findings.goal.allows(stack.values, stack.macs)
+    network = report.series.manifest.network(int(report.grids[0]), depth)
+    return bool(network.channels) and report.findings.goal.allows(network.values, network.macs)
 
 
 def _change(report: Report, step: NextStep, flags: dict[str, Any]) -> tuple[str, dict[str, Any]]:

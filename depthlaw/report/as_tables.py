@@ -27,7 +27,7 @@ def run_rows(reports: list[Report]) -> Iterator[dict[str, Any]]:
             raise DepthlawError(f"{report.path} is not a study, so it has no runs for a CSV. Use --json.")
         for arm, runs in report.series.runs.items():
             study = report.series.study_of(runs[0])
-            stack = study.manifest.stack(*arm)
+            network = study.manifest.network(*arm)
             for run in runs:
                 row = {"study": report.name, **run.key._asdict(), "status": run.status, "acc": run.acc}
                 row |= {
@@ -37,10 +37,10 @@ def run_rows(reports: list[Report]) -> Iterator[dict[str, Any]]:
                     "loss": run.loss[-1] if run.loss else None,
                 }
                 row |= {
-                    "channels": stack.channels,
-                    "values": stack.values,
-                    "K": stack.script_values,
-                    "macs": stack.macs,
+                    "channels": network.channels,
+                    "values": network.values,
+                    "K": network.script_values,
+                    "macs": network.macs,
                 }
                 row |= {"engine": run.engine, "seconds": run.seconds, "weights": run.hashes.weights}
                 settings = {key: value for key, value in run.settings if key not in row}

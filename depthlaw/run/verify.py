@@ -89,7 +89,7 @@ def cheapest(studies: Sequence[Study]) -> dict[Path, list[RunKey]]:
     for study in studies:
         first_seeds, group = {runs[0].key for runs in study.arms().values()}, _apart_from_tuning(study)
         for key in study.runs:
-            ranked[group].append((key not in first_seeds, study.manifest.stack(*key[:2]).macs, key, study.folder))
+            ranked[group].append((key not in first_seeds, study.manifest.network(*key[:2]).macs, key, study.folder))
     chosen: dict[Path, list[RunKey]] = {study.folder: [] for study in studies}
     for group_runs in ranked.values():
         runs = [(key, folder) for _, _, key, folder in sorted(group_runs)]

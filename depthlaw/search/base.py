@@ -13,8 +13,8 @@ from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.errors import require_torch
 from depthlaw.model.code import ModelCode
 from depthlaw.model.families import is_measured
-from depthlaw.model.limits import check_grid_data, check_stack
-from depthlaw.model.stack import Stack
+from depthlaw.model.limits import check_grid_data, check_network
+from depthlaw.model.network import Network
 from depthlaw.settings.sweep import RunKey, RunRange, Settings, Training
 from depthlaw.store.experiment import Value
 from depthlaw.store.records import DataInfo
@@ -70,16 +70,16 @@ class Setup:
     def settings(self) -> Settings:
         return self.manifest.settings
 
-    def network(self, grid: int, depth: int) -> Stack:
+    def network(self, grid: int, depth: int) -> Network:
         """The network at a grid and depth. One that is past a limit, or a module that fails, is refused here."""
         manifest = self.manifest
         if is_measured(self.training) and f"{grid}/{depth}" not in manifest.counts:
             require_torch(f"--model {self.training.model}")
             from depthlaw.engines.pytorch.measure import measure
 
-            check_stack(manifest.stack(grid, depth))
-            manifest.counts[f"{grid}/{depth}"] = measure(manifest.stack(grid, depth), self.training)
-        check_stack(network := manifest.stack(grid, depth))
+            check_network(manifest.network(grid, depth))
+            manifest.counts[f"{grid}/{depth}"] = measure(manifest.network(grid, depth), self.training)
+        check_network(network := manifest.network(grid, depth))
         return network
 
     def check_grid(self, grid: int) -> None:

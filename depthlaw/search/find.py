@@ -8,7 +8,7 @@ from typing import Literal
 from depthlaw.analysis.allocation import FIRST_DEPTHS, FIRST_SEEDS, LADDER, Prospects, next_pick
 from depthlaw.analysis.findings import Findings, analyse
 from depthlaw.analysis.series import Series, series_of
-from depthlaw.model.stack import Stack
+from depthlaw.model.network import Network
 from depthlaw.search.base import Capacity, Proposal, Search, Setup
 from depthlaw.search.tune import Place, Tuner
 from depthlaw.settings.sweep import Budget, Goal
@@ -35,7 +35,7 @@ def usual_grids(height: int, width: int) -> list[int]:
 class Choices:
     """The grids and depths that `find` may train, and how many seeds it has asked for at each."""
 
-    def __init__(self, network: Callable[[int, int], Stack], grids: Sequence[int], budget: Budget) -> None:
+    def __init__(self, network: Callable[[int, int], Network], grids: Sequence[int], budget: Budget) -> None:
         networks = [network(grid, depth) for grid in grids for depth in LADDER]
         self.depths: dict[int, list[int]] = {}
         for each in networks:
@@ -85,7 +85,7 @@ def seconds_to_go_on(series: Series, findings: Findings) -> float | None:
     """The time on one core in which `find` would add a run to these results, or None if it would add none."""
     assert series.experiment
     grids = series.experiment.named_grids or usual_grids(*series.manifest.data.shape[:2])
-    choices = Choices(series.manifest.stack, grids, findings.goal)
+    choices = Choices(series.manifest.network, grids, findings.goal)
     choices.take_stored(series)
     if pick := choices.pick(series, choices.prospects(findings), math.inf):
         return choices.seconds_to_start(series, pick) + _closing_seconds(series, findings)

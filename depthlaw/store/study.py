@@ -25,7 +25,7 @@ from depthlaw.data.dataset import Dataset
 from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode
 from depthlaw.model.families import network_of
-from depthlaw.model.stack import Counts, Stack
+from depthlaw.model.network import Counts, Network
 from depthlaw.settings.reading import Reading
 from depthlaw.settings.sweep import Placement, RunKey, RunRange, Settings
 from depthlaw.store.records import DamagedFileError, DataInfo, Record, read_record
@@ -82,13 +82,13 @@ class Manifest(Record):
         if self._code and stored.settings.model_sha256 == self._code.sha256:
             self._code.check_imports(stored.imports, f"Restore it to add to {folder}, or choose another --out.")
 
-    def stack(self, grid: int, depth: int) -> Stack:
+    def network(self, grid: int, depth: int) -> Network:
         shape = (grid, depth, self.data.shape[2], len(self.data.classes))
         return network_of(self.settings, *shape, self._code, self.counts.get(f"{grid}/{depth}"))
 
     def runs_in(self, wanted: RunRange) -> list[RunKey]:
         """The wanted runs, without those whose network cannot fit the target for values or multiplies."""
-        arms = [arm for arm in product(wanted.grids, wanted.depths) if self.stack(*arm).channels]
+        arms = [arm for arm in product(wanted.grids, wanted.depths) if self.network(*arm).channels]
         return [RunKey(*arm, seed) for arm in arms for seed in wanted.seeds]
 
     def images(self) -> int:
@@ -222,17 +222,17 @@ class Study:
         """The content of `depth_law.json`."""
         summary = {}
         for (grid, depth), runs in self.arms().items():
-            stack = self.manifest.stack(grid, depth)
+            network = self.manifest.network(grid, depth)
             accuracies = [run.acc for run in runs if run.acc is not None]
             summary[f"{grid}/{depth}"] = {
                 "acc": float(np.mean(accuracies)) if accuracies else None,
                 "sd": float(np.std(accuracies)) if accuracies else None,
-                "K": stack.script_values,
-                "macs": stack.macs,
-                "reach": stack.reach,
-                "chan": stack.channels,
-                "head": stack.head_values,
-                "values": stack.values,
+                "K": network.script_values,
+                "macs": network.macs,
+                "reach": network.reach,
+                "chan": network.channels,
+                "head": network.head_values,
+                "values": network.values,
                 "runs": [
                     {"seed": run.seed, "status": run.status, "acc": run.acc, "weights": run.hashes.weights}
                     for run in runs

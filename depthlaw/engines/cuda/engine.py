@@ -16,7 +16,7 @@ from depthlaw.engines.cuda.device import gpu_free_bytes, gpu_name
 from depthlaw.engines.cuda.steps import OPTIONS, THREADS, Feed, Launch, Plan, Steps
 from depthlaw.engines.cuda.stream import GroupStream, raising_memory_error
 from depthlaw.engines.layout import Layout
-from depthlaw.model.stack import Stack
+from depthlaw.model.network import Network
 from depthlaw.model.weights import Weights
 from depthlaw.settings.sweep import Recipe
 from depthlaw.support.locks import SharedLock
@@ -55,15 +55,15 @@ class CudaEngine:
     def free_bytes(self) -> int:
         return gpu_free_bytes(self.cupy)
 
-    def bytes_needed(self, stack: Stack, recipe: Recipe, runs: int, images: int) -> int:
-        data = images * (stack.inputs * stack.grid**2 + 4)
-        return 4 * (data + runs * (Plan(Layout(stack, True)).floats + 4 * images))
+    def bytes_needed(self, network: Network, recipe: Recipe, runs: int, images: int) -> int:
+        data = images * (network.inputs * network.grid**2 + 4)
+        return 4 * (data + runs * (Plan(Layout(network, True)).floats + 4 * images))
 
     def trainer(
-        self, stack: Stack, recipe: Recipe, data: GridData, initial: Sequence[Weights], progress: Progress
+        self, network: Network, recipe: Recipe, data: GridData, initial: Sequence[Weights], progress: Progress
     ) -> "CudaTrainer":
-        data.check(stack.inputs, stack.grid, stack.classes)
-        plan = Plan(Layout(stack, recipe.outside == "learned"))
+        data.check(network.inputs, network.grid, network.classes)
+        plan = Plan(Layout(network, recipe.outside == "learned"))
         kernels = self._kernels.setdefault(source := plan.source(), Kernels(self.cupy, source))
         with raising_memory_error():
             with self._setting_up.hold(alone=False):
