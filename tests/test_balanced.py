@@ -9,8 +9,8 @@ import pytest
 from depthlaw.analysis.noise import Arm, curve_of
 from depthlaw.analysis.series import series_of
 from depthlaw.data.builtin.fashion import load_sample
+from depthlaw.model.scores import balanced_accuracy, unpack_labels
 from depthlaw.search.tune import TUNING_SEED
-from depthlaw.store.scores import balanced_accuracy, unpack_labels
 from depthlaw.store.study import open_study
 from depthlaw.sweep import sweep
 from tests import in_process

@@ -16,9 +16,9 @@ from depthlaw.compute.scheduler import train_all
 from depthlaw.engines.cpu.engine import CpuEngine
 from depthlaw.errors import DepthlawError
 from depthlaw.run.sweep import Sweep
-from depthlaw.store.folders import exclusive
 from depthlaw.store.study import open_study
 from depthlaw.support import files
+from depthlaw.support.files import exclusive
 from depthlaw.sweep import sweep
 from tests.helpers import SMALL, TINY, hashes
 

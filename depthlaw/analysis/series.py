@@ -11,9 +11,9 @@ import numpy as np
 from depthlaw.analysis.noise import Arm
 from depthlaw.compute.training import RunGroup
 from depthlaw.model.network import Sight
+from depthlaw.model.scores import unpack_labels
 from depthlaw.settings.sweep import RunKey, Settings
 from depthlaw.store.experiment import Choice, ExperimentManifest, Variant
-from depthlaw.store.scores import unpack_labels
 from depthlaw.store.study import Manifest, Run, Study
 from depthlaw.store.trials import Trials
 

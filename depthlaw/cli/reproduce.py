@@ -88,7 +88,7 @@ def _estimate(runner: "Reproduction") -> float:
 
 def _compare(console: "Console", runner: "Reproduction") -> int:
     """Trains, shows any differences and the report, and returns how many runs differ."""
-    from depthlaw.run.verify import difference
+    from depthlaw.analysis.retraining import difference
 
     console.print()
     run(console, runner, False, [])

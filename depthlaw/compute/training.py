@@ -17,9 +17,9 @@ from depthlaw.engines.choice import engine_name_for, initial_state
 from depthlaw.model.moves import epoch_moves
 from depthlaw.model.network import Network
 from depthlaw.model.schedule import epoch_orders, epoch_rates
+from depthlaw.model.scores import Scores, balanced_accuracy
 from depthlaw.model.weights import ModuleState, Weights
 from depthlaw.settings.sweep import Recipe, Settings
-from depthlaw.store.scores import Scores, balanced_accuracy
 from depthlaw.store.study import Hashes, Run, pack_bits
 
 

@@ -18,7 +18,7 @@ from depthlaw.model.network import Network
 from depthlaw.model.weights import ModuleState, Weights
 from depthlaw.settings.resnet import Architecture, Preprocessing
 from depthlaw.settings.sweep import Goal, RunKey, Settings
-from depthlaw.store.records import DamagedFileError, Record
+from depthlaw.support.records import DamagedFileError, Record
 
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from depthlaw.analysis.currencies import recommend
+from depthlaw.analysis.retraining import difference
 from depthlaw.analysis.series import Series
 from depthlaw.compute.scheduler import TICK
 from depthlaw.compute.training import RunGroup, train_models
@@ -25,7 +26,7 @@ from depthlaw.engines.choice import choose_engine
 from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode
-from depthlaw.run.verify import data_of, difference
+from depthlaw.run.verify import data_of
 from depthlaw.settings.deploy import ExportConfig
 from depthlaw.settings.options import validate
 from depthlaw.settings.reading import AS_FOUND, Reading

@@ -17,8 +17,8 @@ from depthlaw.deploy.onnx_nodes import NodeWriter
 from depthlaw.errors import DepthlawError, require_torch
 from depthlaw.model.layered import LayeredNetwork
 from depthlaw.model.weights import Weights
-from depthlaw.store.records import DamagedFileError, parse_record
 from depthlaw.support.outputs import MODEL_MARK
+from depthlaw.support.records import DamagedFileError, parse_record
 from depthlaw.support.terminal import counted
 
 OPSET = 18

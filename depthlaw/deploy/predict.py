@@ -18,8 +18,8 @@ from depthlaw.deploy.running import as_function
 from depthlaw.deploy.safetensors_files import read_safetensors
 from depthlaw.errors import DepthlawError, require_torch
 from depthlaw.model.code import ModelCode
+from depthlaw.model.scores import balanced_accuracy
 from depthlaw.settings.reading import AS_FOUND, Reading
-from depthlaw.store.scores import balanced_accuracy
 from depthlaw.store.study import RESNET
 from depthlaw.support.terminal import counted, some_of
 

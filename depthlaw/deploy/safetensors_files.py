@@ -12,8 +12,8 @@ from depthlaw.model.code import ModelCode
 from depthlaw.model.families import is_measured
 from depthlaw.model.layered import LayeredNetwork
 from depthlaw.model.weights import ModuleState, Weights
-from depthlaw.store.records import DamagedFileError, parse_record
 from depthlaw.support.outputs import MODEL_MARK
+from depthlaw.support.records import DamagedFileError, parse_record
 
 
 def as_safetensors(model: Model) -> bytes:

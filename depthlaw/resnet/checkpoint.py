@@ -11,9 +11,9 @@ from torch import Tensor
 
 from depthlaw.errors import DepthlawError
 from depthlaw.resnet.record import ResNetRecord
-from depthlaw.store.records import DamagedFileError, parse_record
 from depthlaw.store.study import RESNET
 from depthlaw.support.files import write_atomically
+from depthlaw.support.records import DamagedFileError, parse_record
 
 CHECKPOINT = "checkpoint.safetensors"
 MOMENTUM = "momentum."

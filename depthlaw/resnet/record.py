@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Any, Literal
 
+from depthlaw.data.info import DataInfo
 from depthlaw.data.pixel_scale import PixelScale
 from depthlaw.errors import DepthlawError
 from depthlaw.settings.resnet import Architecture, Preprocessing, ResNetRecipe
-from depthlaw.store.records import DataInfo, Record, read_record
 from depthlaw.store.study import RESNET
+from depthlaw.support.records import Record, read_record
 
 
 class Epoch(Record):

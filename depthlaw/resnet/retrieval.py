@@ -18,8 +18,8 @@ from depthlaw.errors import DepthlawError
 from depthlaw.resnet.encoder import Encoder, embed
 from depthlaw.resnet.neighbours import top_k
 from depthlaw.settings.reading import AS_FOUND, Reading
-from depthlaw.store.records import DamagedFileError, Record, parse_record
 from depthlaw.support.outputs import Kind, write_output
+from depthlaw.support.records import DamagedFileError, Record, parse_record
 from depthlaw.support.terminal import printable
 
 MARK = "depthlaw-index"

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from depthlaw import __version__
+from depthlaw.data.info import DataInfo
 from depthlaw.data.pixel_scale import PixelScale
 from depthlaw.data.sources import load_dataset
 from depthlaw.data.splits import split_with_test_set
@@ -27,9 +28,9 @@ from depthlaw.resnet.record import Epoch, ResNetRecord
 from depthlaw.settings.options import CONFIGS, stored_config, valid_part
 from depthlaw.settings.reading import Reading
 from depthlaw.settings.resnet import ResNetConfig, load_resnet_config
-from depthlaw.store.folders import check_same_settings, default_folder, exclusive
-from depthlaw.store.records import DataInfo
+from depthlaw.store.folders import check_same_settings, default_folder
 from depthlaw.store.study import MANIFEST, RESNET
+from depthlaw.support.files import exclusive
 
 SETS_TO_FLIP = ("fashion-mnist", "sample", "cifar10", "cifar100")
 NOT_IN_NAMES = {"data", "split", *Reading.model_fields, "device", "precision", "compile", "out"}

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from depthlaw.data.dataset import Dataset
+from depthlaw.data.info import DataInfo
 from depthlaw.data.splits import split_dataset
 from depthlaw.engines.choice import inexact_engine
 from depthlaw.engines.layout import ARITHMETIC
@@ -15,10 +16,9 @@ from depthlaw.model.code import ModelCode
 from depthlaw.model.families import is_measured
 from depthlaw.model.limits import check_grid_data, check_network
 from depthlaw.model.network import Network
+from depthlaw.model.scores import pack_labels
 from depthlaw.settings.sweep import RunKey, RunRange, Settings, Training
 from depthlaw.store.experiment import Value
-from depthlaw.store.records import DataInfo
-from depthlaw.store.scores import pack_labels
 from depthlaw.store.study import Manifest, Run, Source, Study
 from depthlaw.store.trials import Trials
 

@@ -7,8 +7,8 @@ from pydantic import Field, model_validator
 
 from depthlaw.settings.declare import as_text
 from depthlaw.settings.sweep import Goal, Recipe, RunRange, SplitName, SweepConfig
-from depthlaw.store.records import Record, read_record
 from depthlaw.store.study import EXPERIMENT, stored_settings
+from depthlaw.support.records import Record, read_record
 
 TUNING = "tuning"
 """The subfolder for the studies whose runs choose the tuned setting, and score nothing."""

@@ -3,16 +3,13 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from depthlaw.errors import DepthlawError
 from depthlaw.settings.sweep import NEUTRAL
-from depthlaw.support.files import PARTIAL
 
 RESULTS = Path("results")
 PUBLISHED = RESULTS / "published"
@@ -68,24 +65,3 @@ def find_folders(root: Path, marker: str) -> list[Path]:
     if (root / marker).is_file():
         return [root]
     return sorted(path.parent for depth in (1, 2, 3, 4) for path in root.glob("*/" * depth + marker))
-
-
-@contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
-    """Be the folder's only writer. The operating system releases the lock if the process is killed."""
-    folder.mkdir(parents=True, exist_ok=True)
-    if (path := folder / ".lock").is_file() and path.stat().st_size:  # locking would empty it
-        raise DepthlawError(f"{path} belongs to another program. Choose another --out.")
-    lock = FileLock(path, timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise DepthlawError(
-            f"another depthlaw is writing to {folder}. Wait for it to end, or choose another --out."
-        ) from None
-    try:
-        for partial in [*folder.glob(PARTIAL), *folder.glob(f"runs/{PARTIAL}")]:
-            partial.unlink()
-        yield
-    finally:
-        lock.release()

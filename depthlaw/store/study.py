@@ -11,26 +11,19 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import (
-    AwareDatetime,
-    ConfigDict,
-    Field,
-    PrivateAttr,
-    SerializerFunctionWrapHandler,
-    model_serializer,
-    model_validator,
-)
+from pydantic import AwareDatetime, ConfigDict, Field, PrivateAttr, model_validator
 
 from depthlaw.data.dataset import Dataset
+from depthlaw.data.info import DataInfo
 from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode
 from depthlaw.model.families import network_of
 from depthlaw.model.network import Counts, Network
+from depthlaw.model.scores import Scores, unpack_labels
 from depthlaw.settings.reading import Reading
 from depthlaw.settings.sweep import Placement, RunKey, RunRange, Settings
-from depthlaw.store.records import DamagedFileError, DataInfo, Record, read_record
-from depthlaw.store.scores import Scores, unpack_labels
 from depthlaw.support.files import write_atomically
+from depthlaw.support.records import DamagedFileError, Record, is_absent, read_record
 
 MANIFEST = "study.json"
 SUMMARY = "depth_law.json"
@@ -48,13 +41,13 @@ class Manifest(Record):
     """What the last sweep asked for and what earlier ones finished, so that a partial study shows as one."""
     commonest: float | None = None
     """The share of the held-out images that their commonest class has, which any model should beat."""
-    held_out_labels: str | None = None
+    held_out_labels: str | None = Field(None, exclude_if=is_absent)
     """With the balanced metric, whose noise depends on them, these are the held-out labels: see `pack_labels`."""
-    held_out_groups: str | None = None
+    held_out_groups: str | None = Field(None, exclude_if=is_absent)
     """The number of each held-out image's group, packed likewise, if any two share one."""
-    counts: dict[str, Counts] = Field(default_factory=dict)
+    counts: dict[str, Counts] = Field(default_factory=dict, exclude_if=is_absent)
     """For a model other than the stack, by `grid/depth`, so that a report has to build nothing."""
-    imports: dict[str, str] = Field(default_factory=dict)
+    imports: dict[str, str] = Field(default_factory=dict, exclude_if=is_absent)
     """For a user's model, the SHA-256 of each of the user's own modules that its file imports, by name."""
     _code: ModelCode | None = PrivateAttr(None)
     """Private, so that no file can set it."""
@@ -130,7 +123,7 @@ class Run(Record):
     train_acc: float | None
     test_acc: float | None = None
     """The accuracy on the data's own test part, unless the split is pooled."""
-    balanced: Scores | None = None
+    balanced: Scores | None = Field(None, exclude_if=is_absent)
     """With the balanced metric, these are the balanced accuracies. The three above are always plain ones."""
     loss: tuple[float | None, ...]
     """The mean over each epoch; null in the epoch where it was not finite."""
@@ -161,10 +154,6 @@ class Run(Record):
     def correct_bits(self) -> np.ndarray:
         """One bit for each held-out image, as `np.packbits` gives them."""
         return np.frombuffer(zlib.decompress(base64.b64decode(self.correct or "")), np.uint8)
-
-    @model_serializer(mode="wrap")
-    def _without_absent_scores(self, handler: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {key: value for key, value in handler(self).items() if (key, value) != ("balanced", None)}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -250,8 +239,7 @@ class Study:
         if wanted and not any(set(runs_in(wanted)) <= finished[old] for old in kept):
             kept.append(wanted)
         self.manifest = self.manifest.model_copy(update={"planned": tuple(kept)})
-        empty = {name for name, value in self.manifest if value in (None, {})}
-        write_atomically(self.folder / MANIFEST, self.manifest.model_dump_json(indent=2, exclude=empty) + "\n")
+        write_atomically(self.folder / MANIFEST, self.manifest.model_dump_json(indent=2) + "\n")
 
     def source(self) -> Source | None:
         """Where the last sweep on this machine read the data, unless that is built in."""

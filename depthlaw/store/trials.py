@@ -8,9 +8,9 @@ from pathlib import Path
 from depthlaw.data.dataset import Dataset
 from depthlaw.settings.sweep import RunRange, Settings
 from depthlaw.store.experiment import TUNING, ExperimentManifest, read_experiment_manifest
-from depthlaw.store.folders import check_same_settings, exclusive, folder_name, short_hash
+from depthlaw.store.folders import check_same_settings, folder_name, short_hash
 from depthlaw.store.study import EXPERIMENT, MANIFEST, Manifest, Run, Source, Study, open_study, stored_settings
-from depthlaw.support.files import write_atomically
+from depthlaw.support.files import exclusive, write_atomically
 
 SUMMARY_SECONDS = 2.0
 

@@ -1,8 +1,12 @@
-"""Writes that either finish whole or leave the old file alone."""
+"""Writes that either finish whole or leave the old file alone, and a lock on a folder that is written to."""
 
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from depthlaw.errors import DepthlawError
 
@@ -33,3 +37,24 @@ def write_atomically(path: Path, content: bytes | str) -> None:
             f"cannot write {path}: {error.strerror}. Make room there or choose another path, and run the command "
             "again. What was stored before is kept."
         ) from error
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Be the folder's only writer. The operating system releases the lock if the process is killed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if (path := folder / ".lock").is_file() and path.stat().st_size:  # locking would empty it
+        raise DepthlawError(f"{path} belongs to another program. Choose another --out.")
+    lock = FileLock(path, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise DepthlawError(
+            f"another depthlaw is writing to {folder}. Wait for it to end, or choose another --out."
+        ) from None
+    try:
+        for partial in [*folder.glob(PARTIAL), *folder.glob(f"runs/{PARTIAL}")]:
+            partial.unlink()
+        yield
+    finally:
+        lock.release()

@@ -2,11 +2,10 @@
 
 import json
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TypeVar
 
-from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, ValidationError, model_serializer
+from pydantic import BaseModel, ConfigDict, ValidationError
 
-from depthlaw.data.dataset import Dataset
 from depthlaw.errors import DepthlawError
 
 NEWEST_FORMAT = 3
@@ -17,41 +16,9 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
-class DataInfo(Record):
-    """What the data was. Its identity is a hash of its content, not this name."""
-
-    name: str
-    builtin: bool
-    """Whether `--data NAME` finds it."""
-    images: int
-    official_test: int
-    """The number of images in the data's own test part."""
-    shape: tuple[int, int, int]
-    """Height, width and channels."""
-    classes: tuple[str, ...]
-    pool: int | None = None
-    """With the stratified split, how many images the training and held-out parts can have together in any case."""
-
-    @classmethod
-    def of(cls, dataset: Dataset, split: str = "pooled") -> Self:
-        _, height, width, channels = dataset.images.shape
-        return cls(
-            name=dataset.name,
-            builtin=dataset.builtin,
-            images=len(dataset),
-            official_test=0 if dataset.official_test is None else int(dataset.official_test.sum()),
-            shape=(height, width, channels),
-            classes=dataset.classes,
-            pool=dataset.stratified.sure_size() if split == "stratified" else None,
-        )
-
-    @model_serializer(mode="wrap")
-    def _without_an_unknown_pool(self, handler: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {key: value for key, value in handler(self).items() if value is not None}
-
-    @property
-    def is_sample(self) -> bool:
-        return self.builtin and self.name == "sample"
+def is_absent(value: object) -> bool:
+    """Says which optional fields are left out of a file, so that the files of earlier formats stay as they were."""
+    return value is None or value == {}
 
 
 class DamagedFileError(DepthlawError):

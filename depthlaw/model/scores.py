@@ -6,7 +6,7 @@ import zlib
 
 import numpy as np
 
-from depthlaw.store.records import Record
+from depthlaw.support.records import Record
 
 
 class Scores(Record):

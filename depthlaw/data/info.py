@@ -1,0 +1,41 @@
+"""The description of a dataset that results keep, so that a report needs no images."""
+
+from typing import Self
+
+from pydantic import Field
+
+from depthlaw.data.dataset import Dataset
+from depthlaw.support.records import Record, is_absent
+
+
+class DataInfo(Record):
+    """What the data was. Its identity is a hash of its content, not this name."""
+
+    name: str
+    builtin: bool
+    """Whether `--data NAME` finds it."""
+    images: int
+    official_test: int
+    """The number of images in the data's own test part."""
+    shape: tuple[int, int, int]
+    """Height, width and channels."""
+    classes: tuple[str, ...]
+    pool: int | None = Field(None, exclude_if=is_absent)
+    """With the stratified split, how many images the training and held-out parts can have together in any case."""
+
+    @classmethod
+    def of(cls, dataset: Dataset, split: str = "pooled") -> Self:
+        _, height, width, channels = dataset.images.shape
+        return cls(
+            name=dataset.name,
+            builtin=dataset.builtin,
+            images=len(dataset),
+            official_test=0 if dataset.official_test is None else int(dataset.official_test.sum()),
+            shape=(height, width, channels),
+            classes=dataset.classes,
+            pool=dataset.stratified.sure_size() if split == "stratified" else None,
+        )
+
+    @property
+    def is_sample(self) -> bool:
+        return self.builtin and self.name == "sample"
