@@ -1,6 +1,7 @@
 """Trains a convnet with the `cpu` engine's kernels, on as many cores as its `Progress` allows."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
 
 import numpy as np
@@ -24,7 +25,23 @@ def most_threads(recipe: Recipe) -> int:
     return -(-recipe.batch // NORM_IMAGES)
 
 
+def _taken(data: GridData, order: np.ndarray, threads: int) -> np.ndarray:
+    """Returns `data.take(order)`, made by this many threads."""
+    if threads == 1:
+        return data.take(order)
+    images = np.empty((len(order), *data.source.shape[1:]), np.float32)
+
+    def fill(part: slice) -> None:
+        images[part] = data.take(order[part])
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(fill, slices(len(order), NORM_IMAGES, NORM_IMAGES)))
+    return images
+
+
 class ConvnetTrainer:
+    """Trains the runs in turn. It is given the extension module, so that a test can give it another build."""
+
     def __init__(
         self,
         kernels: ModuleType,
@@ -72,7 +89,7 @@ class ConvnetTrainer:
         if self.data.is_held:
             images, labels = self.data.images, self.data.labels
         else:
-            images, labels = self.data.take(order), self.data.labels[order]
+            images, labels = _taken(self.data, order, threads), self.data.labels[order]
             order = np.arange(len(order), dtype=np.int32)
         self.kernels.run_convnet(
             self.path,
