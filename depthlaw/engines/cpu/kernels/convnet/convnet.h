@@ -4,6 +4,7 @@ namespace convnet {
 #include "packs.h"
 #include "threads.h"
 #include "input.h"
+#include "edge_tiles.h"
 #include "products.h"
 #include "tiles.h"
 #include "convolution.h"

@@ -6,21 +6,36 @@ INLINE ptrdiff_t kernel_row(const Block& block) { return round_up(9 * block.inpu
 INLINE int stored_tap(int row_major_tap) { return row_major_tap % 3 * 3 + row_major_tap / 3; }
 
 constexpr int BAND = 4;  // A band has this many tiles, which fixes the order of the sums in a kernel's gradient.
+constexpr int PAIR = PARTS == 1 ? 2 : 1;  // A register tile of ChannelProducts spans this many tiles.
+
+struct Band {
+  Tile tiles[BAND];
+  int count;
+  bool is_first;
+};
+
+// Calls `visit(band)` for each band of the tiles that cover the top left `covered` rows and columns.
+template <class Visit>
+INLINE void each_band(int side, int covered, const volatile int32_t* stop, const Visit& visit) {
+  const int across = divide_up(covered, 4), tiles = across * across;
+  for (int first = 0; first < tiles && !*stop; first += BAND) {
+    Band band = {{}, smaller(BAND, tiles - first), first == 0};
+    for (int i = 0; i < band.count; i++) band.tiles[i] = Tile(first + i, across, side);
+    visit(band);
+  }
+}
 
 // Holds a kernel at the 36 points. Its outputs are cut into strips that fit the registers.
 struct KernelPoints {
-  int inputs, outputs, side;
-  int together;  // The products take this many tiles at once.
+  int inputs, outputs;
   int strips;
   ptrdiff_t point;  // This many floats lie between two points of a strip.
   float* data;      // [strip][point][input][output of the strip]
 
   KernelPoints() = default;
-  KernelPoints(int inputs, int outputs, int side) : inputs(inputs), outputs(outputs), side(side), data(nullptr) {
+  KernelPoints(int inputs, int outputs) : inputs(inputs), outputs(outputs), data(nullptr) {
     // With few inputs the products are quick, and a small register tile keeps their results in the nearest cache.
-    const bool few = inputs <= 4;
-    together = side <= 4 ? 1 : larger(1, (few ? 2 : MOST_VECTORS) / PARTS);
-    strips = divide_up(outputs, smaller(most_rows(together * PARTS), few ? 6 : MOST_CHAINS));
+    strips = divide_up(outputs, smaller(most_rows(PAIR * PARTS), inputs <= 4 ? 6 : MOST_ROWS));
     point = round_up(inputs * divide_up(outputs, strips), LANES);
   }
   ptrdiff_t floats() const { return strips * POINTS * point; }
@@ -77,22 +92,30 @@ struct ConvolutionRoom {
   const volatile int32_t* stop;
 };
 
-// Multiplies the points of the tiles [first, first + count) by a kernel, and writes their pooled outputs.
-void convolve_band(const KernelPoints& kernel, TilePoints points, int first, int count, int across, const Pool& pool,
+// Multiplies the points of a band by a kernel, and writes its pooled outputs.
+void convolve_band(const Band& band, const KernelPoints& kernel, TilePoints points, const Pool& pool,
                    const Images& output, const ConvolutionRoom& room) {
   const auto finish = pool.size == 1 ? tile_from_points<1> : pool.size == 2 ? tile_from_points<2> : tile_from_points<4>;
   TileOutputs outputs[BAND];
-  for (int tile = 0; tile < count; tile++) outputs[tile] = {output, pool, Corner(first + tile, across), room.discard};
+  for (int i = 0; i < band.count; i++) outputs[i] = {output, pool, band.tiles[i], room.discard};
   for (int strip = 0, channel = 0; strip < kernel.strips; strip++) {
     const int rows = kernel.first_output(strip + 1) - channel;
-    for (int tile = 0; tile < count; tile += kernel.together) {
-      const int vectors = smaller(kernel.together, count - tile) * PARTS;
-      const ChannelProducts products = {kernel.strip_data(strip), kernel.point, points.from(tile), kernel.inputs,
-                                        UsedPoints(kernel.side)};
-      run_products<PARTS>(products, rows, vectors, room.results);
-      for (int v = 0; v < vectors; v++) {
-        const float* results = room.results + v * rows * POINTS * LANES;
-        finish(results, rows, outputs[tile + v / PARTS], channel * CHUNK + v % PARTS * LANES);
+    const ptrdiff_t vector_results = rows * POINTS * LANES;
+    const auto multiply = [&](int first, int tiles, uint64_t needed, float* results) {
+      const ChannelProducts products = {kernel.strip_data(strip), kernel.point, points.from(first), kernel.inputs,
+                                        needed};
+      if (needed) run_products<PARTS, PAIR * PARTS>(products, rows, tiles * PARTS, results);
+    };
+    for (int first = 0; first < band.count; first += PAIR) {
+      const int tiles = smaller(PAIR, band.count - first);
+      const uint64_t shared = band.tiles[first].points & band.tiles[first + tiles - 1].points;
+      multiply(first, tiles, shared, room.results);
+      for (int i = 0; i < tiles; i++) {
+        float* const results = room.results + i * PARTS * vector_results;
+        multiply(first + i, 1, band.tiles[first + i].points & ~shared, results);
+        for (int part = 0; part < PARTS; part++) {
+          finish(results + part * vector_results, rows, outputs[first + i], channel * CHUNK + part * LANES);
+        }
       }
     }
     channel += rows;
@@ -103,16 +126,13 @@ void convolve_band(const KernelPoints& kernel, TilePoints points, int first, int
 template <Reading READING>
 void convolution_forward(const Images& input, const KernelPoints& kernel, const Pool& pool, const Images& output,
                          const ConvolutionRoom& room) {
-  const int across = divide_up(output.side * pool.size, 4), tiles = across * across;
-  const int band = PARTS == 1 ? kernel.together : BAND;
   const TilePoints points = TilePoints::of(room.points, input.channels);
-  for (int first = 0; first < tiles && !*room.stop; first += band) {
-    const int count = smaller(band, tiles - first);
-    for (int tile = 0; tile < count; tile++) {
-      tile_to_points<READING>(input, pool, Corner(first + tile, across), room.zeros, points.from(tile));
+  each_band(input.side, output.side * pool.size, room.stop, [&](const Band& band) LAMBDA {
+    for (int i = 0; i < band.count; i++) {
+      tile_to_points<READING>(input, pool, band.tiles[i], room.zeros, points.from(i));
     }
-    convolve_band(kernel, points, first, count, across, pool, output, room);
-  }
+    convolve_band(band, kernel, points, pool, output, room);
+  });
 }
 
 // Transforms [row][point] vectors of a gradient to the taps of the kernel, which are `width` floats apart. The points
@@ -137,16 +157,12 @@ INLINE int leftover_inputs(const Block& block) {
   return left <= (block.side > 4 ? 8 : 2) ? left : 0;
 }
 
-// A band of tiles on its way back through a block.
-struct Band {
+// These are the two factors of a kernel's gradient over one band.
+struct GradientFactors {
   const Block& block;
+  const Band& band;
   const Images& input;
   TilePoints gradients;  // These are the gradients at the convolution's output.
-  int first, count, across;
-
-  TileInputs inputs(int tile, int channel, const float* zeros) const {
-    return {input, Corner(first + tile, across), channel, zeros};
-  }
 };
 
 // Cuts `count` things into the fewest even pieces of at most `most`, and calls `visit(start, length)` for each.
@@ -159,45 +175,49 @@ template <class Visit> INLINE void each_piece(int count, int most, const Visit& 
 }
 
 // Adds a band's share to a kernel's gradient, [out][column][row][in padded to 16], except for the leftover inputs.
-void add_band_gradient(const Band& band, float* gradient, const ConvolutionRoom& room) {
-  const ptrdiff_t width = round_up(band.block.inputs, 16);
-  const int all_vectors = divide_up(band.block.inputs - leftover_inputs(band.block), LANES);
+void add_band_gradient(const GradientFactors& factors, float* gradient, const ConvolutionRoom& room) {
+  const Band& band = factors.band;
+  const ptrdiff_t width = round_up(factors.block.inputs, 16);
+  const int all_vectors = divide_up(factors.block.inputs - leftover_inputs(factors.block), LANES);
   each_piece(all_vectors, MOST_VECTORS, [&](int start, int vectors) LAMBDA {
     const ptrdiff_t stride = spread_point_stride(band.count, vectors);
     for (int tile = 0; tile < band.count; tile++) {
       for (int v = 0; v < vectors; v++) {
         float* to = room.spread + (tile * CHUNK * vectors + v) * LANES;
-        spread_tile_transposed(band.inputs(tile, (start + v) * LANES, room.zeros), to, stride, vectors * LANES);
+        spread_tile_transposed({factors.input, band.tiles[tile], (start + v) * LANES, room.zeros}, to, stride,
+                               vectors * LANES);
       }
     }
-    each_piece(band.block.outputs, most_rows(vectors), [&](int channel, int rows) LAMBDA {
-      const ImageProducts products = {band.gradients.from_channel(channel), room.spread, stride, band.count,
-                                      UsedPoints(band.block.side)};
+    each_piece(factors.block.outputs, most_rows(vectors), [&](int channel, int rows) LAMBDA {
+      const ImageProducts products = {factors.gradients.from_channel(channel), room.spread, stride, band.tiles,
+                                      band.tiles + band.count};
       run_products<1>(products, rows, vectors, room.results);
       for (int v = 0; v < vectors; v++) {
         float* to = gradient + channel * 9 * width + (start + v) * LANES;
-        gradient_from_points(room.results + v * rows * POINTS * LANES, rows, to, width, band.first > 0);
+        gradient_from_points(room.results + v * rows * POINTS * LANES, rows, to, width, !band.is_first);
       }
     });
   });
 }
 
 // Adds a band's share to the lane sums, which are packs in the order [out][column][row][leftover input].
-void add_band_lane_sums(const Band& band, const ConvolutionRoom& room) {
-  const int leftover = leftover_inputs(band.block);
+void add_band_lane_sums(const GradientFactors& factors, const ConvolutionRoom& room) {
+  const Band& band = factors.band;
+  const int leftover = leftover_inputs(factors.block);
   const TilePoints spread = TilePoints::of(room.spread, leftover);
   for (int tile = 0; leftover && tile < band.count; tile++) {
-    spread_tile(band.inputs(tile, band.block.inputs - leftover, room.zeros), leftover, spread.from(tile));
+    spread_tile({factors.input, band.tiles[tile], factors.block.inputs - leftover, room.zeros}, leftover,
+                spread.from(tile));
   }
   each_piece(leftover, MOST_VECTORS, [&](int input, int vectors) LAMBDA {
-    each_piece(band.block.outputs, most_rows(vectors), [&](int channel, int rows) LAMBDA {
+    each_piece(factors.block.outputs, most_rows(vectors), [&](int channel, int rows) LAMBDA {
       for (int lane = 0; lane < CHUNK; lane += LANES) {
-        const LaneProducts products = {band.gradients.from_channel(channel, lane), spread.from_channel(input, lane),
-                                       band.count};
+        const LaneProducts products = {factors.gradients.from_channel(channel, lane), spread.from_channel(input, lane),
+                                       band.tiles, band.tiles + band.count};
         run_products<1>(products, rows, vectors, room.results);
         for (int v = 0; v < vectors; v++) {
           float* to = room.lane_sums + (ptrdiff_t(channel) * 9 * leftover + input + v) * CHUNK + lane;
-          gradient_from_points(room.results + v * rows * POINTS * LANES, rows, to, leftover * CHUNK, band.first > 0);
+          gradient_from_points(room.results + v * rows * POINTS * LANES, rows, to, leftover * CHUNK, !band.is_first);
         }
       }
     });
@@ -220,17 +240,12 @@ NOINLINE void convolution_backward(const Block& block, const Images& input, cons
                                    const Pool& pool, const Images& output_gradient, const Images& input_gradient,
                                    float* kernel_gradient, const ConvolutionRoom& room) {
   const auto transform = pool.size == 1 ? tile_to_points<Reading::Plain> : tile_to_points<Reading::Unpooled>;
-  const int across = divide_up(input.side, 4), tiles = across * across;
   const TilePoints points = TilePoints::of(room.points, block.outputs);
-  for (int first = 0; first < tiles && !*room.stop; first += BAND) {
-    const int count = smaller(BAND, tiles - first);
-    for (int tile = 0; tile < count; tile++) {
-      transform(output_gradient, pool, Corner(first + tile, across), room.zeros, points.from(tile));
-    }
-    convolve_band(turned, points, first, count, across, Pool{1, 0, 0, nullptr}, input_gradient, room);
-    const Band band = {block, input, points, first, count, across};
-    add_band_gradient(band, kernel_gradient, room);
-    add_band_lane_sums(band, room);
-  }
+  each_band(input.side, input.side, room.stop, [&](const Band& band) LAMBDA {
+    for (int i = 0; i < band.count; i++) transform(output_gradient, pool, band.tiles[i], room.zeros, points.from(i));
+    convolve_band(band, turned, points, Pool{1, 0, 0, nullptr}, input_gradient, room);
+    add_band_gradient({block, band, input, points}, kernel_gradient, room);
+    add_band_lane_sums({block, band, input, points}, room);
+  });
   finish_lane_sums(block, room.lane_sums, kernel_gradient);
 }

@@ -28,14 +28,6 @@ template <int ROWS, int VECTORS> INLINE void store_chains(const Vec (&chains)[RO
   }
 }
 
-// In an image of side 3 or less, the last point along each axis meets only zeros and outputs past the edge. The
-// products leave such points out, which changes no bit.
-struct UsedPoints {
-  uint64_t bits;
-  INLINE explicit UsedPoints(int side) : bits(side > 3 ? 0777777777777 : 0003737373737) {}
-  INLINE bool has(int point) const { return bits >> point & 1; }
-};
-
 // Transformed tiles are packs in the order [tile][point][channel].
 struct TilePoints {
   float* data;
@@ -56,16 +48,17 @@ struct ChannelProducts {
   ptrdiff_t kernel_point;
   TilePoints tiles;
   int inputs;
-  UsedPoints used;
+  uint64_t points;  // Only the points whose bits are set are computed.
 
   template <int ROWS, int VECTORS> NOINLINE static void run(const ChannelProducts& operands, float* results) {
     const ChannelProducts p = operands;
-    for (int point = 0; point < POINTS; point++) {
+    for (uint64_t points = p.points; points; points &= points - 1) {
+      const int point = __builtin_ctzll(points);
       const float *left = p.kernel + point * p.kernel_point, *right = p.tiles.data + point * p.tiles.point;
       const auto vector = [&](int v) LAMBDA { return right + v / PARTS * p.tiles.tile + v % PARTS * LANES; };
       Vec chains[ROWS][VECTORS] = {};
-      for (int remaining = p.used.has(point) ? p.inputs : 0; remaining > 0; remaining--) {
-        if (VECTORS <= 2) __builtin_prefetch(left + 1024);  // A wide kernel does not stay in the cache.
+      for (int remaining = p.inputs; remaining > 0; remaining--) {
+        __builtin_prefetch(left + 1024);  // A wide kernel does not stay in the cache.
         extend_chains(chains, [&](int r) LAMBDA { return splat<Vec>(left[r]); }, vector);
         left += ROWS, right += CHUNK;
       }
@@ -79,22 +72,22 @@ struct ImageProducts {
   TilePoints gradients;  // This starts at the first row's channel.
   const float* inputs;   // [point][tile][image][vector]
   ptrdiff_t inputs_point;
-  int tiles;
-  UsedPoints used;
+  const Tile *tiles, *end;
 
   template <int ROWS, int VECTORS> NOINLINE static void run(const ImageProducts& operands, float* results) {
     const ImageProducts p = operands;
     for (int point = 0; point < POINTS; point++) {
       const float *left = p.gradients.data + point * p.gradients.point, *right = p.inputs + point * p.inputs_point;
       Vec chains[ROWS][VECTORS] = {};
-      for (int remaining = p.used.has(point) ? p.tiles : 0; remaining > 0; remaining--) {
+      for (const Tile* tile = p.tiles; tile < p.end;
+           tile++, left += p.gradients.tile, right += CHUNK * VECTORS * LANES) {
+        if (!(tile->points >> point & 1)) continue;
         UNROLL for (int r = 0; r < ROWS; r++) __builtin_prefetch(left + p.gradients.point + r * CHUNK);
 #pragma GCC unroll 1
-        for (int image = 0; image < CHUNK; image++, right += VECTORS * LANES) {
+        for (int image = 0; image < CHUNK; image++) {
           const auto gradient = [&](int r) LAMBDA { return splat<Vec>(left[r * CHUNK + image]); };
-          extend_chains(chains, gradient, [&](int v) LAMBDA { return right + v * LANES; });
+          extend_chains(chains, gradient, [&](int v) LAMBDA { return right + (image * VECTORS + v) * LANES; });
         }
-        left += p.gradients.tile;
       }
       store_chains(chains, results + point * LANES);
     }
@@ -104,14 +97,15 @@ struct ImageProducts {
 // Rows are output channels, each vector is an input channel with images in its lanes, and a chain is over the tiles.
 struct LaneProducts {
   TilePoints gradients, inputs;  // These start at the first row's and the first vector's channel.
-  int tiles;
+  const Tile *tiles, *end;
 
   template <int ROWS, int VECTORS> NOINLINE static void run(const LaneProducts& operands, float* results) {
     const LaneProducts p = operands;
     for (int point = 0; point < POINTS; point++) {
       const float *left = p.gradients.data + point * p.gradients.point, *right = p.inputs.data + point * p.inputs.point;
       Vec chains[ROWS][VECTORS] = {};
-      for (int remaining = p.tiles; remaining > 0; remaining--, left += p.gradients.tile, right += p.inputs.tile) {
+      for (const Tile* tile = p.tiles; tile < p.end; tile++, left += p.gradients.tile, right += p.inputs.tile) {
+        if (!(tile->points >> point & 1)) continue;
         extend_chains(
             chains, [&](int r) LAMBDA { return load(left + r * CHUNK); },
             [&](int v) LAMBDA { return right + v * CHUNK; });

@@ -58,8 +58,8 @@ struct SharedBuffers {
     for (int index = 0; index < shape.depth; index++) {
       const Block& block = shape.blocks[index];
       SharedBlock& shared = blocks[index];
-      shared.forward = KernelPoints(block.inputs, block.outputs, block.side);
-      shared.turned = KernelPoints(block.outputs, block.inputs, block.side);
+      shared.forward = KernelPoints(block.inputs, block.outputs);
+      shared.turned = KernelPoints(block.outputs, block.inputs);
       shared.forward.data = carver.take(shared.forward.floats());
       shared.turned.data = carver.take(index ? shared.turned.floats() : 0);
       shared.layout = GradientLayout(block, index == 0);
