@@ -49,8 +49,8 @@ struct MuonRoom {
 // the number that is returned.
 float orthogonalise(const MuonRoom& room, float* result, Threads threads) {
   const int size = room.size(), width = round_up(size, 16);
-  const ptrdiff_t rows = round_up(room.outputs, 16), columns = round_up(room.weights, 16),
-                  floats = room.square_floats();
+  const ptrdiff_t rows = round_up(room.outputs, 16), columns = round_up(room.weights, 16);
+  const ptrdiff_t floats = room.square_floats();
   const bool wide = room.outputs <= room.weights;
   float *gram = room.squares, *polynomial = gram + floats, *product = polynomial + floats;
   float *next_product = product + floats, *between = next_product + floats;

@@ -14,6 +14,15 @@ INLINE constexpr ptrdiff_t round_up(ptrdiff_t count, ptrdiff_t unit) { return di
 // Splits `count` things into `pieces` runs whose lengths differ by at most one, and gives the start of one run.
 INLINE int piece_start(int count, int pieces, int piece) { return int(int64_t(count) * piece / pieces); }
 
+// Cuts `count` things into the fewest even pieces of at most `most`, and calls `visit(start, length)` for each.
+template <class Visit> INLINE void each_piece(int count, int most, const Visit& visit) {
+  for (int piece = 0, pieces = divide_up(count, most), start = 0; piece < pieces; piece++) {
+    const int end = piece_start(count, pieces, piece + 1);
+    visit(start, end - start);
+    start = end;
+  }
+}
+
 // A chunk's images, or their activations or gradients, are packs in the order [row][column][channel].
 struct Images {
   float* data;

@@ -8,6 +8,7 @@ constexpr int most_rows(int vectors) {
   return LANES == 8 ? 6 : 2;
 }
 constexpr int MOST_ROWS = most_rows(1), MOST_CHAINS = 24;
+constexpr int PAIR = PARTS == 1 ? 2 : 1;  // A register tile of ChannelProducts spans this many tiles.
 
 // Adds one term to each chain: `left(row)` times the vector at `right(vector)`.
 template <int ROWS, int VECTORS, class Left, class Right>

@@ -73,7 +73,7 @@ struct SharedBuffers {
   }
 };
 
-// What a block's forward pass leaves for its backward pass.
+// Holds what a block's forward pass leaves for its backward pass.
 struct Activations {
   Images output;  // This is the norm's output, before the ReLU.
   Pool pool;
@@ -99,8 +99,8 @@ struct ThreadBuffers {
     if (float* bordered = carver.take((first.side + 2) * input.line)) input.data = bordered + input.offset(1, 1);
     column_runs = (ColumnRun*)carver.take(divide_up(first.side, LANES) * sizeof(ColumnRun) / 4);
 
-    ptrdiff_t most_images[2] = {}, most_gradient = head.floats(), most_point = 0, most_lane_sums = 0,
-              most_channels = first.inputs;
+    ptrdiff_t most_images[2] = {}, most_point = 0, most_lane_sums = 0;
+    ptrdiff_t most_gradient = head.floats(), most_channels = first.inputs;
     const auto raise = [](ptrdiff_t& most, ptrdiff_t count) { most = count > most ? count : most; };
     for (int index = 0; index < shape.depth; index++) {
       const Block& block = shape.blocks[index];
