@@ -61,9 +61,11 @@ class JaxConvnet:
         self.data = jnp.asarray(data.images.transpose(0, 2, 3, 1)), jnp.asarray(data.labels)
         blocks = range(network.depth)
         kernels = [jnp.asarray(weights.tensors[f"layers.{at}.kernel"].transpose(2, 3, 1, 0)) for at in blocks]
-        head = weights.head.reshape(network.blocks[-1].channels, -1, network.classes).swapaxes(0, 1)
+        head = weights.tensors["head"].reshape(network.blocks[-1].channels, -1, network.classes).swapaxes(0, 1)
         biases = [weights.tensors[f"layers.{at}.bias"] for at in blocks]
-        others = [jnp.asarray(each) for each in (*biases, head.reshape(-1, network.classes), weights.head_bias)]
+        others = [
+            jnp.asarray(each) for each in (*biases, head.reshape(-1, network.classes), weights.tensors["head_bias"])
+        ]
         zeros = partial(jax.tree.map, jnp.zeros_like)
         running = [(jnp.zeros_like(bias), jnp.ones_like(bias)) for bias in biases]
         self.state = (kernels, zeros(kernels), others, zeros(others), zeros(others), running)

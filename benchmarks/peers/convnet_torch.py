@@ -22,7 +22,10 @@ def _module(network: Convnet, weights: Weights) -> nn.Sequential:
         norm.weight.requires_grad_(False)
         layers += [convolution, *[nn.MaxPool2d(block.pool)] * (block.pool > 1), norm, nn.ReLU(inplace=True)]
     head = nn.Linear(network.features, network.classes)
-    head.weight.data, head.bias.data = torch.tensor(weights.head.T.copy()), torch.tensor(weights.head_bias)
+    head.weight.data, head.bias.data = (
+        torch.tensor(weights.tensors["head"].T.copy()),
+        torch.tensor(weights.tensors["head_bias"]),
+    )
     return nn.Sequential(*layers, nn.Flatten(), head)
 
 
