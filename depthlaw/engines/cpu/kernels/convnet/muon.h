@@ -6,15 +6,14 @@ constexpr float MUON_MOMENTUM = .6f;
 constexpr int NEWTON_SCHULZ_STEPS = 3;
 constexpr float NEWTON_SCHULZ[3] = {3.4445f, -4.7750f, 2.0315f};
 
-constexpr int PANEL = 64;  // One task takes this many columns of a product.
+constexpr int PANEL = 32;  // One task takes this many columns of a product.
 
 // Computes the columns [first, end) of a product whose left factor is stored transposed.
 NOINLINE void multiply_panel(Product product, int first, int end) {
   Ahead<0> nothing{};
   product.a_row = 1;
   if constexpr (LANES == 16) {
-    if (end - first == 64) return product_strip<Into::Replace, 6, 4>(product, 0, first, nothing);
-    for (; first + 32 <= end; first += 32) product_strip<Into::Replace, 8, 2>(product, 0, first, nothing);
+    if (end - first == PANEL) return product_strip<Into::Replace, 10, PANEL / LANES>(product, 0, first, nothing);
   }
   for (; first < end; first += 16) {
     product_strip<Into::Replace, LANES == 16 ? 8 : 5, 16 / LANES>(product, 0, first, nothing);

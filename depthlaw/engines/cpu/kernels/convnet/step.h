@@ -130,7 +130,7 @@ struct Run {
 
   // All the threads work on each wide block in turn. Then the head and each narrow block go to one thread each.
   void update(const float* rates, int64_t step) {
-    const auto is_wide = [&](int index) { return shape.blocks[index].outputs > 3 * PANEL / 2; };
+    const auto is_wide = [&](int index) { return shape.blocks[index].outputs > 2 * PANEL; };
     const auto update_one = [&](int index, Threads with) {
       update_block(shape, shape.blocks[index], shared.blocks[index], call.weights, rates, step, with);
       shared.blocks[index].gradient.chunks_added = 0;
