@@ -26,7 +26,7 @@ BLOCKS = 4
 """The first block of steps warms up, and the fastest of the others counts."""
 SPAWN = multiprocessing.get_context("spawn")
 
-Arm = tuple[int, int]
+Place = tuple[int, int]
 
 
 class Timing(NamedTuple):
@@ -48,7 +48,7 @@ def steps_in_a_block(form: str, device: str) -> int:
     return 100 if device == "cuda" and form != "dense" else 2
 
 
-def arms_of(config: SweepConfig) -> list[Arm]:
+def arms_of(config: SweepConfig) -> list[Place]:
     return sorted({key[:2] for key in config.runs()}, key=lambda arm: -Stack.of(config, *arm, 1, 10).macs)
 
 
@@ -69,7 +69,7 @@ def _data(grid: int, images: int) -> GridData:
     return GridData(data.images[repeated], data.labels[repeated], images)
 
 
-def time_arms(form: str, device: str, config: SweepConfig, arms: list[Arm], steps: int) -> Timing:
+def time_arms(form: str, device: str, config: SweepConfig, arms: list[Place], steps: int) -> Timing:
     """Times one arm on a CPU, or all of them together on a GPU."""
     seeds, images = len(config.seeds) if device == "cuda" or "vmap" in form else 1, steps * config.batch
     orders = np.tile(np.arange(images, dtype=np.int32), (seeds, 1))

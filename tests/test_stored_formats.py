@@ -1,4 +1,4 @@
-"""Files that a format wrote must open, whole, in every later depthlaw. Never regenerate tests/format1 or format2."""
+"""Files that a format wrote must open, whole, in every later depthlaw. Never regenerate tests/format1, 2 or 3."""
 
 import json
 import shutil
@@ -50,6 +50,17 @@ def test_a_format_2_experiment_and_its_models(cli):
         assert json.loads(cli("predict", stored / name, "--data", "sample", "--json").stdout)[
             "accuracy"
         ] == pytest.approx(0.6285, abs=1e-3)
+
+
+def test_a_format_3_study_and_its_models(cli):
+    stored = STORED.with_name("format3")
+    (report,) = collect([stored / "study"]).reports
+    settings, (run,) = report.series.settings, report.series.all_runs()
+    assert (settings.model, settings.split, settings.optimizer, run.score) == ("convnet", "stratified", "muon", 0.75)
+    assert cli("verify", stored / "study", "--all").returncode == 0
+    for name in ("model.onnx", "model.safetensors"):
+        found = json.loads(cli("predict", stored / name, "--data", "sample", "--json").stdout)
+        assert found["accuracy"] == pytest.approx(0.7537, abs=1e-3)
 
 
 def test_a_checkpoint_and_an_index():
