@@ -4,6 +4,7 @@ import re
 import shutil
 from itertools import product
 
+import numpy as np
 import pytest
 
 from depthlaw.analysis.peaks import TAIL
@@ -82,12 +83,35 @@ def test_the_findings_and_the_readme_state_the_best_depths(reports):
     least, most = (f"{peak.depth:.0f} at {size(grid)}" for grid, peak in ends)
     assert_says(f"from about {fashion}, and from about {least} to about {most} on CIFAR-10")
     assert_says(f"from {fashion}, and from {least} to {most} on CIFAR-10", page="README.md")
-    assert all(round(reports[name].findings.law.exponent * 2) == 1 for name in TUNED)
-    assert_says("grows with n on both datasets, about as its square root")
-    assert_says("grows about as the square root of n", page="README.md")
+    assert all(reports[name].findings.verdict.word == "grows" for name in TUNED)
+    assert_says("grows with n on both datasets")
+    assert_says("the best depth grows with n", page="README.md")
     assert all(reports[name].findings.goal.margin == 0.005 for name in TUNED)
     for page in ("README.md", "docs/findings.md"):
         assert_says("within half a point of the best", page=page)
+
+
+def test_the_findings_say_that_three_forms_fit_and_disagree_on_large_images(reports):
+    peaks = reports["tuned-cifar10"].findings.peaks
+    grids = np.array(list(peaks))
+    depth, low, high = np.array([(peak.depth, peak.low, peak.high) for peak in peaks.values()]).T
+    same = np.asarray
+    at_224 = []
+    for across, up, back in [(same, same, same), (np.log, same, same), (np.log, np.log, np.exp)]:
+        line = np.poly1d(np.polyfit(across(grids), up(depth), 1, w=1 / (up(high) - up(low))))
+        fitted = back(line(across(grids)))
+        assert (low < fitted).all() and (fitted < high).all()
+        at_224.append(back(line(across(224))))
+    assert_says(
+        "a line, a logarithm and a power law each pass through all three intervals",
+        "at 224x224 they give {:.0f}, {:.0f} and {:.0f} layers".format(*at_224),
+    )
+
+
+def test_the_findings_say_how_many_values_a_layer_adds(reports):
+    values = {(arm.grid, arm.depth): arm.values for arm in reports["tuned"].arms}
+    small, large = (values[grid, 3] - values[grid, 2] for grid in (7, 28))
+    assert_says(f"a layer adds {small:,} stored values at 7x7 and {large:,} at 28x28")
 
 
 def test_the_findings_say_how_the_studies_were_trained(reports):
@@ -204,6 +228,7 @@ def test_the_findings_say_what_the_equal_macs_control_shows(reports):
         f"20 narrow layers by {span(over_twenty)} points",
         "The exponent's interval holds zero",
     )
+    assert_says("at equal cost about four layers are best at every size", page="README.md")
 
 
 def test_the_findings_say_what_the_residual_control_shows(reports):
@@ -218,6 +243,7 @@ def test_the_findings_say_what_the_residual_control_shows(reports):
         f"levels off or still rises at {max(arm.depth for arm in control.arms)} layers",
         f"within {math.ceil(10 * max(gaps)) / 10} points of the plain stack's, and it takes more layers",
     )
+    assert_says("with shortcuts there is no peak to find", page="README.md")
 
 
 def test_the_findings_say_what_one_rate_for_every_depth_shows(reports):
