@@ -7,15 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from depthlaw.engines.cuda.program import OPTIONS, Program
+from benchmarks.traffic import STUDIES
+from depthlaw.engines.cuda.steps import OPTIONS, Plan
 from depthlaw.engines.layout import Layout
 from depthlaw.model.stack import Stack
 from depthlaw.store.folders import PUBLISHED
 from depthlaw.store.study import MANIFEST, Manifest
-from tests.host.kernels import SHARED_BYTES, kernel_names
 
 ROOT = Path(__file__).parents[1]
-STUDIES = ("original", "premise", "law", "residual", "pooled")
 MANIFESTS = [Manifest.model_validate_json((ROOT / PUBLISHED / name / MANIFEST).read_text()) for name in STUDIES]
 PUBLISHED_STACKS = {each.network(grid, 2): None for each in MANIFESTS for plan in each.planned for grid in plan.grids}
 """The source does not depend on the depth."""
@@ -54,15 +53,13 @@ def compile_with_nvrtc(version: int, source: str, options: list[str]) -> tuple[s
 @pytest.mark.parametrize("card", ["sm_75", "sm_90"])
 @pytest.mark.parametrize("version", [12, 13])
 def test_compiles_to_exact_arithmetic_with_no_spill(version: int, card: str, stack: Stack) -> None:
-    program = Program(Layout(stack, True), SHARED_BYTES[card])
-    source = program.source()
+    source = Plan(Layout(stack, True)).source()
     options = [*OPTIONS, "-ftz=true", f"-arch={card}", "--ptxas-options=-v"]  # CuPy adds -ftz=true
     log, ptx = compile_with_nvrtc(version, source, options)
     # Without .rn the assembler may fuse a multiply and an add, and approximate division would change the bits.
     assert not re.findall(r"\b(?:add|sub|mul|mad)(?:\.ftz)?\.f32|\.approx|div\.full|\batom\.|\bred\.|\.f64", ptx)
-    for kernel, declared in re.findall(r"Function properties for (\w+)\n.*\n.*?(\d+) bytes smem", log):
-        assert int(declared) <= min(48 * 1024, SHARED_BYTES[card] - 4 * program.blocks[kernel].shared_floats)
+    assert max(map(int, re.findall(r"(\d+) bytes smem", log))) <= 48 * 1024
     # An array that the compiler cannot keep in registers goes on the stack too, and is as slow as a spill.
     frames = dict(re.findall(r"Function properties for (\w+)\s.*?(\d+ bytes stack frame.*)", log))
-    assert sorted(kernel_names(source)) == sorted(program.blocks)
-    assert frames == dict.fromkeys(program.blocks, "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads")
+    kernels = re.findall(r"^KERNEL (\w+)", source, re.MULTILINE)
+    assert frames == dict.fromkeys(kernels, "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads")

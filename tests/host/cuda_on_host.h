@@ -28,7 +28,7 @@ static float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, b
 
 namespace host {
 
-constexpr int MOST_THREADS = 1024, WARP = 32, STACK = 1 << 15, MOST_SHARED_FLOATS = 1 << 16;
+constexpr int MOST_THREADS = 256, WARP = 32, STACK = 1 << 15;
 enum State { READY, AT_SHUFFLE, AT_BARRIER, DONE };
 
 // swapcontext makes a system call at each switch, so it only starts a fiber, and the compiler's jumps do the rest.
@@ -41,7 +41,6 @@ static Fiber fibers[MOST_THREADS];
 static void* scheduler[5];
 static void (*body)(void**);
 static void** arguments;
-alignas(16) static float shared_memory[MOST_SHARED_FLOATS];
 
 __attribute__((noinline, noreturn)) static void jump(void** to) { __builtin_longjmp(to, 1); }
 
@@ -106,22 +105,17 @@ static uint64_t swap_float_mode(uint64_t mode) {
 constexpr uint64_t FLUSH = 1 << 24;
 #endif
 
-static void launch(void (*kernel)(void**), void** values, const unsigned* grid, int threads, int shared_bytes) {
-  static int launches, created;
-  while (created < threads) create(created++);
+static void launch(void (*kernel)(void**), void** values, const unsigned* grid, int threads) {
+  static int launches;
+  for (int thread = 0; !launches && thread < MOST_THREADS; thread++) create(thread);
   const bool reversed = __builtin_parity(launches++);  // no period that a step's launches could fall in with
   const uint64_t mode = swap_float_mode(FLUSH);
   body = kernel, arguments = values;
   for (unsigned i = 0, blocks = grid[0] * grid[1] * grid[2]; i < blocks; i++) {
     unsigned block = reversed ? blocks - 1 - i : i;
     blockIdx = {block % grid[0], block / grid[0] % grid[1], block / grid[0] / grid[1]};
-    memset(shared_memory, 0xff, shared_bytes);  // a block finds NaNs there
     run_block(threads, reversed);
   }
-  for (int i = shared_bytes / 4; i < MOST_SHARED_FLOATS; i++) {
-    if (__float_as_uint(shared_memory[i])) fputs("a store went past the launch's shared memory\n", stderr), abort();
-  }
-  memset(shared_memory, 0, shared_bytes);
   swap_float_mode(mode);
 }
 
@@ -145,8 +139,6 @@ template <class... Bound> static const char* signature(void (*)(Bound...)) {
 
 static void __syncthreads() { host::pause(host::AT_BARRIER); }
 
-static void __syncwarp() { host::pause(host::AT_SHUFFLE); }
-
 static float __shfl_xor_sync(unsigned, float value, int distance) {
   static float lanes[host::MOST_THREADS];
   lanes[threadIdx.x] = value;
@@ -156,8 +148,8 @@ static float __shfl_xor_sync(unsigned, float value, int distance) {
   return value;
 }
 
-#define EXPORT(name)                                                                                  \
-  extern "C" const char* signature_##name() { return host::signature(name); }                         \
-  extern "C" void launch_##name(void** values, const unsigned* grid, int threads, int shared_bytes) { \
-    host::launch([](void** v) { host::call(name, v); }, values, grid, threads, shared_bytes);         \
+#define EXPORT(name)                                                              \
+  extern "C" const char* signature_##name() { return host::signature(name); }     \
+  extern "C" void launch_##name(void** values, const unsigned* grid, int threads) { \
+    host::launch([](void** v) { host::call(name, v); }, values, grid, threads);   \
   }

@@ -17,15 +17,14 @@ from importlib import import_module
 from itertools import count
 from typing import Any
 
-from tests.host.kernels import C_TYPES, SHARED_BYTES, HostKernel
+from tests.host.kernels import C_TYPES, HostKernel
 
 OUT_OF_MEMORY, UNKNOWN_ERROR = 2, 999
 NON_BLOCKING_STREAM = BLOCKING_EVENT = 1
 DEVICE_TO_HOST = 2
 RELAXED_CAPTURE = 2
-MOST_DYNAMIC_SHARED_BYTES = 8
-ATTRIBUTES = {75: 7, 76: 5, 97: SHARED_BYTES["sm_75"]}
-"""The major and minor compute capability of a T4, and its shared memory. Every other attribute is 0."""
+ATTRIBUTES = {75: 7, 76: 5}
+"""The major and minor compute capability of a T4. Every other attribute is 0."""
 NEED_NO_CARD = ("cudaGetErrorName", "cudaGetErrorString", "cudaRuntimeGetVersion")
 
 Work = Callable[[], object]
@@ -245,14 +244,10 @@ class Card:
     def cuModuleGetFunction(self, at: int, module: int, name: int) -> None:
         self._create(at, HostKernel(self._objects[module], ctypes.string_at(name).decode()))
 
-    def cuFuncSetAttribute(self, function: int, attribute: int, value: int) -> None:
-        assert attribute == MOST_DYNAMIC_SHARED_BYTES and value <= SHARED_BYTES["sm_75"]
-        self._objects[function].most_shared_bytes = value
-
     def cuLaunchKernel(self, function: int, x: int, y: int, z: int, *others: int) -> None:
         threads, rows, layers, shared_bytes, stream, values_at, _ = others
         kernel = self._objects[function]
-        assert (rows, layers) == (1, 1)
+        assert (rows, layers, shared_bytes) == (1, 1, 0)
         places = (ctypes.c_size_t * len(kernel.signature)).from_address(values_at)
         values: list[Any] = [
             C_TYPES[kind].from_address(at).value for kind, at in zip(kernel.signature, places, strict=True)
@@ -262,6 +257,6 @@ class Card:
             for kind, value in zip(kernel.signature, values, strict=True):
                 if kind == "p":
                     self._check_on_card(value, 4)
-            kernel.run((x, y, z), threads, shared_bytes, values)
+            kernel.run((x, y, z), threads, values)
 
         self._queue(stream, run)

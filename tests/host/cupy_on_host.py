@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tests.host.kernels import SHARED_BYTES, HostKernel
+from tests.host.kernels import HostKernel
 
 __version__ = "on the host"
 
@@ -89,24 +89,16 @@ class RawModule:
         assert "--fmad=false" in options
         self.code = code
 
-    def get_function(self, name: str) -> "RawKernel":
-        return RawKernel(HostKernel(self.code, name))
+    def get_function(self, name: str) -> Callable[..., None]:
+        return partial(_launch, HostKernel(self.code, name))
 
 
-class RawKernel:
-    def __init__(self, kernel: HostKernel) -> None:
-        self._kernel, self.max_dynamic_shared_size_bytes = kernel, kernel.most_shared_bytes
-
-    def __call__(
-        self, grid: tuple[int, int, int], block: tuple[int], arguments: tuple[Any, ...], shared_mem: int
-    ) -> None:
-        kernel = self._kernel
-        kernel.most_shared_bytes = self.max_dynamic_shared_size_bytes
-        kinds: dict[type, str] = {DeviceArray: "p", np.int32: "i", np.int64: "q"}
-        assert "".join(kinds[type(each)] for each in arguments) == kernel.signature, kernel.name
-        values = [each._array.ctypes.data if isinstance(each, DeviceArray) else int(each) for each in arguments]
-        run, recording = partial(kernel.run, grid, *block, shared_mem, values), _stream().recording
-        run() if recording is None else recording.append(run)
+def _launch(kernel: HostKernel, grid: tuple[int, int, int], block: tuple[int], arguments: tuple[Any, ...]) -> None:
+    kinds: dict[type, str] = {DeviceArray: "p", np.int32: "i", np.int64: "q"}
+    assert "".join(kinds[type(each)] for each in arguments) == kernel.signature, kernel.name
+    values = [each._array.ctypes.data if isinstance(each, DeviceArray) else int(each) for each in arguments]
+    run, recording = partial(kernel.run, grid, *block, values), _stream().recording
+    run() if recording is None else recording.append(run)
 
 
 def get_default_memory_pool() -> SimpleNamespace:
@@ -120,8 +112,6 @@ cuda = SimpleNamespace(
     runtime=SimpleNamespace(
         getDevice=lambda: 0,
         getDeviceCount=lambda: 1,
-        cudaDevAttrMaxSharedMemoryPerBlockOptin=97,
-        deviceGetAttribute=lambda attribute, device: {97: SHARED_BYTES["sm_90"]}[attribute],
         getDeviceProperties=lambda device: {"name": b"the host"},
         memGetInfo=lambda: (2**32, 2**32),
         runtimeGetVersion=lambda: 0,

@@ -73,9 +73,3 @@ def gpu_name(cupy: ModuleType) -> str:
 
 def gpu_free_bytes(cupy: ModuleType) -> int:
     return int(cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes())
-
-
-def gpu_shared_bytes(cupy: ModuleType) -> int:
-    """The most shared memory that a kernel can ask for a block to have."""
-    runtime = cupy.cuda.runtime
-    return int(runtime.deviceGetAttribute(runtime.cudaDevAttrMaxSharedMemoryPerBlockOptin, runtime.getDevice()))

@@ -1,5 +1,6 @@
 """The GPU engine: CuPy compiles the kernels, and each group replays a graph on a stream of its own."""
 
+import re
 import threading
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -11,10 +12,8 @@ import numpy as np
 
 from depthlaw.data.grids import GridData
 from depthlaw.engines.base import Progress, mean_loss
-from depthlaw.engines.cuda.arena import Arena
-from depthlaw.engines.cuda.device import gpu_free_bytes, gpu_name, gpu_shared_bytes
-from depthlaw.engines.cuda.program import OPTIONS, Program
-from depthlaw.engines.cuda.steps import Feed, Launch, Steps
+from depthlaw.engines.cuda.device import gpu_free_bytes, gpu_name
+from depthlaw.engines.cuda.steps import OPTIONS, THREADS, Feed, Launch, Plan, Steps
 from depthlaw.engines.cuda.stream import GroupStream, raising_memory_error
 from depthlaw.engines.layout import Layout
 from depthlaw.model.network import Network
@@ -58,20 +57,19 @@ class CudaEngine:
 
     def bytes_needed(self, network: Network, recipe: Recipe, runs: int, images: int) -> int:
         data = images * (network.inputs * network.grid**2 + 4)
-        return 4 * (data + runs * (Arena(Layout(network, True)).floats + 4 * images))
+        return 4 * (data + runs * (Plan(Layout(network, True)).floats + 4 * images))
 
     def trainer(
         self, network: Network, recipe: Recipe, data: GridData, initial: Sequence[Weights], progress: Progress
     ) -> "CudaTrainer":
         data.check(network.inputs, network.grid, network.classes)
-        layout = Layout(network, recipe.outside == "learned")
-        program = Program(layout, gpu_shared_bytes(self.cupy))
-        kernels = self._kernels.setdefault(program.source(), Kernels(self.cupy, program))
+        plan = Plan(Layout(network, recipe.outside == "learned"))
+        kernels = self._kernels.setdefault(source := plan.source(), Kernels(self.cupy, source))
         with raising_memory_error():
             with self._setting_up.hold(alone=False):
                 kernels.load()
                 on_card = self._upload(data)
-                trainer = CudaTrainer(self.cupy, kernels, Arena(layout), recipe.batch, on_card, initial, progress)
+                trainer = CudaTrainer(self.cupy, kernels, plan, recipe.batch, on_card, initial, progress)
             with self._setting_up.hold(alone=True):
                 trainer.record()
         return trainer
@@ -85,18 +83,16 @@ class CudaEngine:
 class Kernels:
     """The kernels of one shape. The first group to need them compiles them, and CuPy keeps the result on disk."""
 
-    def __init__(self, cupy: ModuleType, program: Program) -> None:
-        self._cupy, self.program, self._loading = cupy, program, threading.Lock()
+    def __init__(self, cupy: ModuleType, source: str) -> None:
+        self._cupy, self._source, self._loading = cupy, source, threading.Lock()
         self.by_name: dict[str, Any] = {}
 
     def load(self) -> None:
         with self._loading:
             if not self.by_name:
-                module = self._cupy.RawModule(code=self.program.source(), options=OPTIONS)
-                loaded = {name: module.get_function(name) for name in self.program.blocks}
-                for name, block in self.program.blocks.items():
-                    loaded[name].max_dynamic_shared_size_bytes = 4 * block.shared_floats
-                self.by_name = loaded
+                module = self._cupy.RawModule(code=self._source, options=OPTIONS)
+                names = re.findall(r"^KERNEL (\w+)", self._source, re.MULTILINE)
+                self.by_name = {name: module.get_function(name) for name in names}
 
 
 class CardData:
@@ -117,19 +113,19 @@ class CudaTrainer:
         self,
         cupy: ModuleType,
         kernels: Kernels,
-        arena: Arena,
+        plan: Plan,
         batch: int,
         data: CardData,
         initial: Sequence[Weights],
         progress: Progress,
     ) -> None:
-        self.kernels, self.arena, self.data, self.runs, self.progress = kernels, arena, data, len(initial), progress
+        self.kernels, self.plan, self.data, self.runs, self.progress = kernels, plan, data, len(initial), progress
         self.stream = GroupStream(cupy)
         runs, n_train, images = self.runs, data.n_train, data.labels.shape[0]
         self.counts = [min(batch, n_train - start) for start in range(0, n_train, batch)]
         arrays = self.stream.zeros(
             {
-                "arena": ((runs * arena.floats,), np.float32),
+                "arena": ((runs * plan.floats,), np.float32),
                 "rates": ((len(self.counts), 3, 3), np.float32),
                 "losses": ((runs, n_train, 2), np.float32),
                 "guesses": ((runs, images), np.int32),
@@ -138,11 +134,11 @@ class CudaTrainer:
             }
         )
         self.rates, self.losses, self.guesses = arrays["rates"], arrays["losses"], arrays["guesses"]
-        self.steps = Steps(kernels.program, arena, arrays["arena"], data.images, data.labels)
+        self.steps = Steps(plan, arrays["arena"], data.images, data.labels)
         self.shuffled = Feed(arrays["shuffled"], np.int64(n_train), arrays["clock"], batch)
         self.in_turn = Feed(data.in_turn, np.int64(0), arrays["clock"], 0)
-        self.packed = [arrays["arena"][run * arena.floats :][: arena.layout.size] for run in range(runs)]
-        self.stream.upload(zip(self.packed, map(arena.layout.pack, initial), strict=True))
+        self.packed = [arrays["arena"][run * plan.floats :][: plan.layout.size] for run in range(runs)]
+        self.stream.upload(zip(self.packed, map(plan.layout.pack, initial), strict=True))
         self.graphs: dict[int, Any] = {}
 
     def record(self) -> None:
@@ -154,12 +150,12 @@ class CudaTrainer:
     def _launch(self, launches: Iterable[Launch]) -> None:
         for kernel, blocks, arguments, layers in launches:
             typed = (np.int32(each) if isinstance(each, int) else each for each in arguments)
-            grid, block = (blocks, self.runs, layers), self.kernels.program.blocks[kernel]
-            self.stream.launch(self.kernels.by_name[kernel], grid, block, (np.int64(self.arena.floats), *typed))
+            grid = (blocks, self.runs, layers)
+            self.stream.launch(self.kernels.by_name[kernel], grid, THREADS, (np.int64(self.plan.floats), *typed))
 
     def _paced(self, counts: Sequence[int], training: bool) -> Iterable[int]:
         """Yields each count for the caller to queue, and now and then waits for the stream."""
-        stride = max(1, min(64, QUEUED_MACS // (self.runs * counts[0] * self.arena.layout.stack.macs)))
+        stride = max(1, min(64, QUEUED_MACS // (self.runs * counts[0] * self.plan.layout.stack.macs)))
         for start in range(0, len(counts), stride):
             yield from counts[start : start + stride]
             self.stream.wait()
@@ -174,7 +170,7 @@ class CudaTrainer:
 
     @raising_memory_error()
     def predict(self) -> np.ndarray:
-        images, chunk = self.guesses.shape[1], self.arena.chunk
+        images, chunk = self.guesses.shape[1], self.plan.chunk
         counts = [min(chunk, images - first) for first in range(0, images, chunk)]
         self._launch([self.steps.prepare()])
         for index, count in enumerate(self._paced(counts, training=False)):
@@ -183,4 +179,4 @@ class CudaTrainer:
 
     @raising_memory_error()
     def weights(self) -> list[Weights]:
-        return [self.arena.layout.unpack(self.stream.download(packed)) for packed in self.packed]
+        return [self.plan.layout.unpack(self.stream.download(packed)) for packed in self.packed]

@@ -1,12 +1,30 @@
-"""The launches that make a step. Nothing here needs CuPy."""
+"""The CUDA kernels' source and buffers, and the launches that make a step. Nothing here needs CuPy."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from depthlaw.engines.cuda.arena import Arena, hidden_kernel_floats
-from depthlaw.engines.cuda.program import HEAD_CLASSES, HEAD_IMAGES, THREADS, Program
+from depthlaw.engines.layout import Layout, round_up
+
+KERNELS = Path(__file__).with_name("kernels")
+FILES = (
+    "device.cu",
+    "../../arithmetic.h",
+    *(f"{n}.cu" for n in ("sums", "product", "planar", "tiled", "norm", "layer", "head", "update")),
+)
+OPTIONS = ("--std=c++17", "--fmad=false")
+THREADS = 256
+POINTS = 36
+SLAB = 16
+"""A block stages this many channels of this many Winograd tiles at a time."""
+HEAD_IMAGES, HEAD_CLASSES = 4, 10
+"""The head's kernels take this many images in a block, and this many classes in a thread."""
+HELD_REGISTERS = 92
+"""How many of a thread's 128 registers may hold an image through its norm."""
+CHUNK_FLOATS = 1 << 26
+"""A chunk is up to 128 images, or as many groups as keep one run's activations within this."""
 
 
 class Launch(NamedTuple):
@@ -26,25 +44,69 @@ class Feed(NamedTuple):
     batch: int
 
 
+class Plan:
+    """How one run's arena is divided. Buffers of images hold a chunk."""
+
+    def __init__(self, layout: Layout) -> None:
+        stack, slots, width = layout.stack, layout.slots, layout.width
+        self.layout = layout
+        self.chunk = chunk = layout.group * max(1, min(128, CHUNK_FLOATS // (32 * slots)) // layout.group)
+        self.hidden_kernel = (POINTS if layout.tiled else 9) * stack.channels * width
+        self.prepared = round_up(max(self.hidden_kernel, layout.first_kernel), 32)
+        self.block_images = max(1, SLAB // layout.tiles**2) if layout.tiled else 1
+        """How many images a block of a layer takes."""
+        self.on_chip = 2 * _blocks(slots) <= HELD_REGISTERS + layout.tiled * POINTS
+        """Whether a block can hold the backward norm's two values for each slot: see `Held` in kernels/norm.cu."""
+        image = stack.grid**2 * round_up(9 * stack.inputs, 4) if layout.tiled else stack.inputs * layout.plane
+        sizes = {
+            **dict.fromkeys(("weights", "firsts", "seconds", "gradient"), layout.size),
+            **dict.fromkeys(("forward", "backward"), stack.depth * self.prepared),
+            **dict.fromkeys(("z", "out"), stack.depth * chunk * slots),
+            **dict.fromkeys(("errors", "dz"), chunk * slots),
+            "at_points": layout.tiled * stack.depth * self.prepared,
+            "inputs": chunk * image,
+            "moments": stack.depth * chunk * 2,
+            "means": stack.pooled * chunk * layout.features,
+            "logit_errors": chunk * stack.classes,
+            "partials": max(chunk * layout.first_kernel, chunk // layout.group * self.hidden_kernel),
+        }
+        self.starts: dict[str, int] = {}
+        self.floats = 0
+        for name, size in sizes.items():
+            self.starts[name] = self.floats
+            self.floats += round_up(max(size, 1), 32)
+
+    def source(self) -> str:
+        """The source does not depend on the depth, so that all depths of a grid share their compiled kernels."""
+        numbers = self.layout.numbers()
+        names = "grid channels inputs classes pooled residual tiled width plane slots features tiles group first_kernel"
+        constants = {name.upper(): numbers[name] for name in names.split()}
+        constants |= {"KERNEL_SIZE": self.layout.kernel, "PREPARED": self.prepared, "THREADS": THREADS}
+        constants |= {"SLAB": SLAB, "BLOCK_IMAGES": self.block_images, "ON_CHIP": int(self.on_chip)}
+        constants |= {"HEAD_IMAGES": HEAD_IMAGES, "HEAD_CLASSES": HEAD_CLASSES}
+        lines = [f"constexpr int {name} = {value};" for name, value in constants.items()]
+        return "\n".join([*lines, *((KERNELS / name).read_text() for name in FILES)])
+
+
 def _blocks(threads: int) -> int:
     return -(-threads // THREADS)
 
 
 class Steps:
-    """Lists launches. `memory` is the flat device array of all the runs' arenas."""
+    """Lists launches. `arena` is the flat device array of all the runs' arenas."""
 
-    def __init__(self, program: Program, arena: Arena, memory: Any, images: Any, labels: Any) -> None:
-        self.program, self.arena, self.layout, self.stack = program, arena, arena.layout, arena.layout.stack
-        self.memory, self.images, self.labels = memory, images, labels
+    def __init__(self, plan: Plan, arena: Any, images: Any, labels: Any) -> None:
+        self.plan, self.layout, self.stack = plan, plan.layout, plan.layout.stack
+        self.arena, self.images, self.labels = arena, images, labels
 
     def at(self, buffer: str, offset: int = 0) -> Any:
-        return self.memory[self.arena.starts[buffer] + offset :]
+        return self.arena[self.plan.starts[buffer] + offset :]
 
     def _images(self, buffer: str, layer: int) -> Any:
-        return self.at(buffer, layer * self.arena.chunk * self.layout.slots) if layer >= 0 else self.at("inputs")
+        return self.at(buffer, layer * self.plan.chunk * self.layout.slots) if layer >= 0 else self.at("inputs")
 
     def _kept(self, layer: int) -> tuple[Any, Any, Any]:
-        return self._images("z", layer), self._images("out", layer), self.at("moments", 2 * layer * self.arena.chunk)
+        return self._images("z", layer), self._images("out", layer), self.at("moments", 2 * layer * self.plan.chunk)
 
     def _norm(self, buffer: str, layer: int) -> tuple[Any, Any]:
         offset = layer * self.layout.slots
@@ -57,6 +119,11 @@ class Steps:
         out = self._images("out", self.stack.depth - 1)
         return out, self.at("means") if self.stack.pooled else out
 
+    def _layer(self, layer: int, kernels: str, kernel_layer: int) -> tuple[Any, ...]:
+        """The buffers that both `layer_forward` and `layer_backward` take."""
+        kernel = self.at(kernels, kernel_layer * self.plan.prepared)
+        return self._images("out", layer - 1), kernel, *self._norm("weights", layer), *self._kept(layer)
+
     def prepare(self) -> Launch:
         threads = 2 * max(self.stack.channels, self.stack.inputs) * self.layout.width
         buffers = (self.at("weights"), self.at("weights", self.layout.outside), self.at("forward"), self.at("backward"))
@@ -64,39 +131,25 @@ class Steps:
 
     def _forward(self, feed: Feed, first: int, images: int) -> Iterator[Launch]:
         yield Launch("gather_images", images, (self.images, *feed, first, self.at("inputs")))
+        blocks = -(-images // self.plan.block_images)
         for layer in range(self.stack.depth):
-            kernel = self.at("forward", layer * self.arena.prepared)
-            buffers = (
-                images,
-                self._images("out", layer - 1),
-                kernel,
-                *self._norm("weights", layer),
-                *self._kept(layer),
-            )
-            if layer:
-                yield Launch("hidden_forward", -(-images // self.program.block_images), buffers)
-            else:
-                yield Launch("first_forward", images, buffers)
+            yield Launch("layer_forward", blocks, (images, int(layer == 0), *self._layer(layer, "forward", layer)))
 
     def _backward(self, layer: int, images: int) -> Iterator[Launch]:
         layout, stack = self.layout, self.stack
-        z, out, moments = self._kept(layer)
+        z, _, moments = self._kept(layer)
         errors, dz, partials = map(self.at, ("errors", "dz", "partials"))
-        buffers = (*self._norm("weights", layer), z, out, moments, errors, dz)
-        if layer == stack.depth - 1:
-            yield Launch("last_backward", images, buffers)
-        else:
-            turned = self.at("backward", (layer + 1) * self.arena.prepared)
-            yield Launch("hidden_backward", -(-images // self.program.block_images), (images, turned, *buffers))
+        ends = (int(layer == 0), int(layer == stack.depth - 1))
+        buffers = (*self._layer(layer, "backward", layer + 1), errors, dz, partials)
+        yield Launch("layer_backward", -(-images // self.plan.block_images), (images, *ends, *buffers))
         if layout.tiled and layer:
-            count, size = -(-images // layout.group), hidden_kernel_floats(layout)
-            blocks, total = count * self.program.pieces, self.at("at_points", layer * self.arena.prepared)
+            count, size = -(-images // layout.group), self.plan.hidden_kernel
+            total = self.at("at_points", layer * self.plan.prepared)
+            blocks = count * (layout.width // SLAB) ** 2
+            yield Launch("point_gradients", blocks, (images, self._images("out", layer - 1), dz, partials))
         else:
             count, size = images, 9 * stack.inputs_of(layer) * layout.width
-            blocks = _blocks(images * size // 3) if layout.tiled else images
             total = self.at("gradient", layout.kernel_at(layer))
-        kernel = "hidden_gradients" if layer else "first_gradients"
-        yield Launch(kernel, blocks, (images, self._images("out", layer - 1), dz, partials))
         norm = (images, errors, z, moments, *self._norm("gradient", layer))
         yield Launch("layer_gradients", _blocks(layout.slots + size), (*norm, count, size, partials, total))
 
@@ -106,8 +159,8 @@ class Steps:
         out, features = self._features()
         logit_errors, gradient = self.at("logit_errors"), self.at("gradient")
         yield self.prepare()
-        for first in range(0, count, self.arena.chunk):
-            images = min(self.arena.chunk, count - first)
+        for first in range(0, count, self.plan.chunk):
+            images = min(self.plan.chunk, count - first)
             yield from self._forward(feed, first, images)
             inputs = (images, out, features, *self._head("weights"), self.labels, *feed, first, count)
             yield Launch("head_train", -(-images // HEAD_IMAGES), (*inputs, losses, logit_errors, self.at("errors")))

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from depthlaw.engines.cuda.program import Block
 from depthlaw.engines.layout import round_up
 
 ALIGNMENT = 256
@@ -71,9 +70,9 @@ class GroupStream:
         self.wait()  # `get` would spin
         return array.get(self._stream)
 
-    def launch(self, kernel: Any, grid: tuple[int, int, int], block: Block, arguments: tuple[Any, ...]) -> None:
+    def launch(self, kernel: Any, grid: tuple[int, int, int], threads: int, arguments: tuple[Any, ...]) -> None:
         with self._stream:
-            kernel(grid, (block.threads,), arguments, shared_mem=4 * block.shared_floats)
+            kernel(grid, (threads,), arguments)
 
     def record(self, queue: Callable[[], object]) -> Any:
         """The launches that `queue` makes, as a graph to replay."""

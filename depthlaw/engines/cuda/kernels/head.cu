@@ -22,11 +22,10 @@ INLINE void pool(const float* out, int count, float* features) {
 // logits[image][class], by a block. With a pooled head, `features` is first filled from `out`; otherwise it is `out`.
 INLINE void find_logits(const float* out, int count, float* features, const float* head, const float* bias,
                         float* logits) {
-  __shared__ float all[WAYS][THREADS];
   if (POOLED) pool(out, count, features);
   ROLLED for (int first = 0; first < CLASSES; first += WAYS) {
     float chains[HEAD_IMAGES][WAYS] = {};
-    each_term<4>(FEATURES, [&](int i) {
+    each_term<2>(FEATURES, [&](int i) {
       float values[HEAD_IMAGES];
       UNROLL for (int n = 0; n < HEAD_IMAGES; n++) values[n] = features[smaller(n, count - 1) * FEATURES + i];
       UNROLL for (int k = 0; k < WAYS; k++) {
@@ -35,12 +34,9 @@ INLINE void find_logits(const float* out, int count, float* features, const floa
       }
     });
     UNROLL for (int n = 0; n < HEAD_IMAGES; n++) {
-      __syncthreads();  // the previous image's chains have been read
-      UNROLL for (int k = 0; k < WAYS; k++) all[k][threadIdx.x] = chains[n][k];
-      __syncthreads();
-      for (int k = threadIdx.x / SUM_LANES; k < smaller(WAYS, CLASSES - first); k += SUM_SEGMENTS) {
-        const float logit = add_chains(all[k]) + bias[first + k];
-        if (threadIdx.x % SUM_LANES == 0) logits[n * CLASSES + first + k] = logit;
+      join_chains<WAYS>(chains[n]);
+      UNROLL for (int k = 0; k < WAYS; k++) {
+        if (threadIdx.x == k && first + k < CLASSES) logits[n * CLASSES + first + k] = chains[n][k] + bias[first + k];
       }
     }
   }
@@ -60,13 +56,6 @@ KERNEL head_predict(Offset arena, int images, const float* out, float* features,
   }
 }
 
-// One class's weights for four consecutive slots, the first of which is a multiple of 4.
-INLINE Four weights_of_slots(const float* weights, int slot) {
-  if (!POOLED || TILED) return load4(weights + (POOLED ? channel_of(slot) : slot));
-  const float weight = weights[channel_of(slot)];
-  return {{weight, weight, weight, weight}};
-}
-
 // Forward through the head and back to `errors`. The order is read as in gather_images, and `losses` has two floats
 // for each of its entries. `count` is the images in this step.
 KERNEL head_train(Offset arena, int images, const float* out, float* features, const float* head, const float* bias,
@@ -76,32 +65,30 @@ KERNEL head_train(Offset arena, int images, const float* out, float* features, c
   const Offset image = blockIdx.x * HEAD_IMAGES;
   const int here = smaller(HEAD_IMAGES, images - image);
   head = of_run(head, arena), errors = of_run(errors, arena) + image * SLOTS;
-  const Offset turn = blockIdx.y * order_length + Offset(*clock) * batch + first + image + threadIdx.x;
-  const int label = threadIdx.x < here ? labels[order[turn]] : 0;
   find_logits(of_run(out, arena) + image * SLOTS, here, of_run(features, arena) + image * FEATURES, head,
               of_run(bias, arena), logits);
-  if (threadIdx.x < here) softmax_gradient(logits + threadIdx.x * CLASSES, CLASSES, label, count, losses + 2 * turn);
+  if (threadIdx.x < here) {
+    const Offset turn = blockIdx.y * order_length + Offset(*clock) * batch + first + image + threadIdx.x;
+    softmax_gradient(logits + threadIdx.x * CLASSES, CLASSES, labels[order[turn]], count, losses + 2 * turn);
+  }
   __syncthreads();
   for (int k = threadIdx.x; k < here * CLASSES; k += THREADS) {
     of_run(logit_errors, arena)[image * CLASSES + k] = logits[k];
   }
-  ROLLED for (int i = 4 * threadIdx.x; i < SLOTS; i += 4 * THREADS) {
-    Four chains[HEAD_IMAGES] = {};
+  for (int i = threadIdx.x; i < SLOTS; i += THREADS) {
+    float chains[HEAD_IMAGES] = {};
+    if (live(i)) {
+      const float* weights = head + (POOLED ? channel_of(i) : i);
 #pragma unroll WAYS
-    for (int k = 0; k < CLASSES; k++) {
-      const Four weights = weights_of_slots(head + Offset(k) * FEATURES, i);
-      UNROLL for (int n = 0; n < HEAD_IMAGES; n++) {
-        const float error = logits[n * CLASSES + k];
-        UNROLL for (int v = 0; v < 4; v++) chains[n].at[v] = madd(error, weights.at[v], chains[n].at[v]);
+      for (int k = 0; k < CLASSES; k++) {
+        const float weight = weights[Offset(k) * FEATURES];
+        UNROLL for (int n = 0; n < HEAD_IMAGES; n++) chains[n] = madd(logits[n * CLASSES + k], weight, chains[n]);
       }
     }
     UNROLL for (int n = 0; n < HEAD_IMAGES; n++) {
-      UNROLL for (int v = 0; v < 4; v++) {
-        const float error = POOLED ? chains[n].at[v] / float(POSITIONS) : chains[n].at[v];
-        // No shortcut passes the head. The CPU adds a zero in its place, which turns -0 into 0.
-        chains[n].at[v] = RESIDUAL ? error + 0.f : error;
-      }
-      if (n < here) store4(errors + n * SLOTS + i, chains[n]);
+      const float error = POOLED ? chains[n] / float(POSITIONS) : chains[n];
+      // No shortcut passes the head. The CPU adds a zero in its place, which turns -0 into 0.
+      if (n < here) errors[n * SLOTS + i] = RESIDUAL ? error + 0.f : error;
     }
   }
 }
@@ -119,7 +106,7 @@ KERNEL head_gradients(Offset arena, int images, const float* __restrict__ featur
   auto class_of = [&](int k) { return CLASSES == WAYS ? k : smaller(first + k, CLASSES - 1); };
   float chains[WAYS];
   UNROLL for (int k = 0; k < WAYS; k++) chains[k] = to[class_of(k) * stride];
-#pragma unroll 16
+#pragma unroll 8
   for (Offset image = 0; image < images; image++) {
     const float value = is_bias ? 1.f : features[image * FEATURES];
     const float* errors = logit_errors + image * CLASSES;

@@ -1,7 +1,6 @@
-// Long sums, in the order that the CPU kernels keep: a warp takes a segment, and its threads are the lanes. The THREADS
-// threads that make one sum are a team, and a block may have several teams.
+// Long sums, in the order that the CPU kernels keep: a warp takes a segment, and its threads are the lanes.
 
-static_assert(THREADS == SUM_LANES * SUM_SEGMENTS, "a team is one long sum");
+static_assert(THREADS == SUM_LANES * SUM_SEGMENTS, "a block is one long sum");
 
 // Adds the upper half of each N threads onto the lower half until one is left. All N get the result.
 template <int N> INLINE float tree(float value) {
@@ -9,23 +8,18 @@ template <int N> INLINE float tree(float value) {
   return value;
 }
 
-// Ends a long sum, by one warp, from the chain of each thread of a team.
-INLINE float add_chains(const float* chains) {
-  float total = 0.f;
-  UNROLL for (int segment = 0; segment < SUM_SEGMENTS; segment++) {
-    total += chains[segment * SUM_LANES + threadIdx.x % SUM_LANES];
-  }
-  return tree<SUM_LANES>(total);
-}
-
-// Ends WAYS long sums in each of the block's TEAMS teams. Each thread's chains are replaced by the sums.
-template <int WAYS, int TEAMS> INLINE void join_chains(float* chains) {
-  __shared__ float all[WAYS][TEAMS * THREADS];
-  const int team = TEAMS > 1 ? threadIdx.x / THREADS : 0;
+// Ends WAYS long sums at once, by the whole block. Each thread's chains are replaced by the sums.
+template <int WAYS> INLINE void join_chains(float* chains) {
+  __shared__ float segments[WAYS][THREADS];
+  const int lane = threadIdx.x % SUM_LANES;
   __syncthreads();  // the previous sum has been read
-  UNROLL for (int way = 0; way < WAYS; way++) all[way][threadIdx.x] = chains[way];
+  UNROLL for (int way = 0; way < WAYS; way++) segments[way][threadIdx.x] = chains[way];
   __syncthreads();
-  UNROLL for (int way = 0; way < WAYS; way++) chains[way] = add_chains(all[way] + team * THREADS);
+  UNROLL for (int way = 0; way < WAYS; way++) {
+    float total = 0.f;
+    UNROLL for (int segment = 0; segment < SUM_SEGMENTS; segment++) total += segments[way][segment * SUM_LANES + lane];
+    chains[way] = tree<SUM_LANES>(total);
+  }
 }
 
 // Calls `term(i)` for each element of this thread's chain in a sum over `count` floats, unrolled AT_ONCE times.
@@ -37,7 +31,7 @@ template <int AT_ONCE, class Term> INLINE void each_term(int count, const Term& 
 
 INLINE float long_sum(const float* values, int count) {
   float total = 0.f;
-  each_term<16>(count, [&](int i) { total += values[i]; });
-  join_chains<1, 1>(&total);
+  each_term<4>(count, [&](int i) { total += values[i]; });
+  join_chains<1>(&total);
   return total;
 }
