@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from depthlaw.data import cifar_copy
 from depthlaw.data.assemble import assemble, check_classes, in_content_order, without_copies
 from depthlaw.data.builtin import keras_sets
 from depthlaw.data.builtin.fashion import as_fashion, load_fashion, load_sample
@@ -17,6 +16,7 @@ from depthlaw.data.formats.reading import read_path
 from depthlaw.data.labels import label_names
 from depthlaw.data.names import Role
 from depthlaw.data.pieces import Ledger, Piece, same_role
+from depthlaw.data.public_sets import PUBLIC_SETS, public_set
 from depthlaw.errors import DepthlawError
 from depthlaw.settings.reading import AS_FOUND, Reading
 from depthlaw.support.terminal import printable
@@ -45,8 +45,9 @@ def load_dataset(source: str, reading: Reading = AS_FOUND, photo_side: int | Non
 def check_exists(path: Path) -> Path:
     if not path.is_dir() and not path.is_file():
         cure = f"Give a path, or one of: {', '.join(BUILTIN)}."
-        if path.name == cifar_copy.FOLDER:
-            cure = f"Say where it is with --data PATH. {cifar_copy.HOW_TO_GET}"
+        for known in PUBLIC_SETS:
+            if path.match(known.folder):
+                cure = f"Say where it is with --data PATH. {known.how_to_get}"
         raise DepthlawError(f"data {path} is not a file or folder. {cure}")
     return path
 
@@ -110,7 +111,7 @@ class DataFinder:
     def find(self, name: str, builtin: bool, identity: str, split: str) -> Dataset:
         """The dataset whose hash is `identity`. `name` is only what it was called when the results were made."""
         sources = [*self.sources, *([name] if builtin and is_builtin(name) else [])]
-        how = f" {cifar_copy.HOW_TO_GET}" if identity in cifar_copy.IDENTITIES else ""
+        how = f" {known.how_to_get}" if (known := public_set(identity)) else ""
         if not sources:
             raise MissingDataError(f"these results were made from {name}. Say where that is with --data PATH.{how}")
         for source in sources:

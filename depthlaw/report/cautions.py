@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from depthlaw.data import cifar_copy
+from depthlaw.data.public_sets import public_set
 from depthlaw.report.scale import depth_list, exact, listed
 from depthlaw.report.subject import Report
 from depthlaw.support.terminal import counted
@@ -51,13 +51,13 @@ def _of_stored_runs(report: Report) -> list[str]:
     found = [f"Left out the damaged file {path}: {reason}." for path, reason in series.damaged().items()]
     if missing := len(series.missing):
         found.insert(0, f"Partial: {missing:,} of {missing + len(series.all_runs()):,} runs are not trained yet.")
-    if series.settings.data in cifar_copy.IDENTITIES:
-        found.append(cifar_copy.CREDIT)
+    if known := public_set(series.settings.data):
+        found.append(known.credit)
     if series.manifest.data.is_sample:
         found.append("This is the bundled sample of Fashion-MNIST, not the full set.")
     elif series.settings.split == "pooled" and series.manifest.data.official_test:
         found.append(MIXED_PARTS)
-    public = series.manifest.data.builtin or series.settings.data in cifar_copy.IDENTITIES
+    public = series.manifest.data.builtin or known
     if (split := series.settings.split) != "stratified" and not public:
         found.append(f"The {split} split lets near-copies lie on both sides, which can raise the scores.")
     if ends := [arm for arm, choice in series.choices.items() if choice.at_end and arm in series.runs]:

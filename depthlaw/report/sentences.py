@@ -10,7 +10,7 @@ from depthlaw.analysis.law import CONSTANT_WITHIN, Law, moves
 from depthlaw.analysis.noise import Arm
 from depthlaw.analysis.peaks import Estimate
 from depthlaw.analysis.rules import Judgement
-from depthlaw.data import cifar_copy
+from depthlaw.data.public_sets import CIFAR_COPY
 from depthlaw.report.scale import cost, depth_range, exact, listed, rough_depth
 from depthlaw.report.subject import Report, ReportSet
 from depthlaw.settings.declare import as_text
@@ -214,7 +214,7 @@ def one_line(report: Report) -> str:
         "partial": series and series.missing,
         "damaged files": series and series.damaged(),
         "sample": series and series.manifest.data.is_sample,
-        "JPEG copy of CIFAR-10": series and series.settings.data in cifar_copy.IDENTITIES,
+        "JPEG copy of CIFAR-10": series and series.settings.data in CIFAR_COPY.identities,
     }
     flags = "".join(f", {mark}" for mark, holds in marks.items() if holds)
     return f"{findings.verdict.word}{flags}" + (f" ({peaks})" if peaks else "" if findings.curves else " (no result)")
