@@ -56,3 +56,16 @@ def build(grid, depth, channels, inputs, classes):
     return nn.Sequential(*layers, nn.ReLU(), nn.Flatten(), nn.Linear(channels * grid**2, classes))
 """
 """This is the source of a user's model."""
+
+
+def generic_weights(network):
+    """Initial weights with nothing left at 0 or 1, which would hide a swapped gain or a dropped outside weight."""
+    rng = np.random.default_rng(1)
+    weights = initial_weights(network, 0).map(lambda each: each + rng.normal(0, 0.05, each.shape).astype(np.float32))
+    # a saturated softmax leaves a gradient of 1 - p, of which float32 holds few digits
+    weights.tensors["head"] *= 0.2
+    return weights
+
+
+def in_float64(weights):
+    return weights.map(lambda each: each.astype(np.float64))

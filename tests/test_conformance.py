@@ -17,7 +17,7 @@ from depthlaw.model.stack import Stack
 from depthlaw.model.weights import Weights, initial_weights
 from depthlaw.settings.sweep import Recipe
 from tests.golden import CASES, golden_hash
-from tests.helpers import made_up_data, train
+from tests.helpers import generic_weights, in_float64, made_up_data, train
 
 
 def random_case(seed):
@@ -41,19 +41,6 @@ TOO_LARGE_FOR_DENSE = [(Stack(64, 2, 8, 3), 2), (Stack(64, 2, 17, residual=True)
 
 def name(case):
     return "-".join(map(str, (*map(int, astuple(case[0])[:7]), case[1])))
-
-
-def generic_weights(stack):
-    """Initial weights with nothing left at 0 or 1, which would hide a swapped gain or a dropped outside weight."""
-    rng = np.random.default_rng(1)
-    weights = initial_weights(stack, 0).map(lambda each: each + rng.normal(0, 0.05, each.shape).astype(np.float32))
-    # a saturated softmax leaves a gradient of 1 - p, of which float32 holds few digits
-    weights.tensors["head"] *= 0.2
-    return weights
-
-
-def in_float64(weights):
-    return weights.map(lambda each: each.astype(np.float64))
 
 
 @pytest.mark.parametrize("pooled", [False, True])

@@ -19,14 +19,10 @@ from depthlaw.model.muon import muon_step, orthogonalised
 from depthlaw.model.schedule import epoch_rates
 from depthlaw.model.weights import initial_weights
 from depthlaw.settings.sweep import Recipe
-from tests.helpers import made_up_data, train
+from tests.helpers import in_float64, made_up_data, train
 
 EVERYTHING = {"optimizer": "muon", "flip": True, "shift": 2, "label_smoothing": 0.1, "balance": True, "weight_decay": 1}
 SHAPES = [Convnet(13, 3, 3, 3, 4), Convnet(26, 1, 40, 1, 3), Convnet(7, 2, 3, 1, 4, downsample=False), Convnet(2, 2, 2)]
-
-
-def in_float64(weights):
-    return weights.map(lambda array: array.astype(np.float64))
 
 
 @pytest.mark.parametrize(

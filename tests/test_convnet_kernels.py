@@ -21,7 +21,7 @@ from depthlaw.model.weights import initial_weights
 from depthlaw.settings.sweep import Recipe
 from tests.conftest import EXACT, make_engine
 from tests.golden import CONVNET_CASES, golden_convnet_hash
-from tests.helpers import made_up_data, train
+from tests.helpers import generic_weights, in_float64, made_up_data, train
 
 EVERYTHING = {"optimizer": "muon", "flip": True, "shift": 0.3, "label_smoothing": 0.1, "balance": True}
 
@@ -55,18 +55,6 @@ def name(case):
 @pytest.fixture(params=[path for path in EXACT if not path.startswith("cuda")])
 def cpu_path(request, monkeypatch):
     return make_engine(request.param, request, monkeypatch)
-
-
-def generic_weights(network):
-    """Returns initial weights with nothing left at 0 or 1, and a head that is too small to saturate the softmax."""
-    rng = np.random.default_rng(1)
-    weights = initial_weights(network, 0).map(lambda each: each + rng.normal(0, 0.05, each.shape).astype(np.float32))
-    weights.tensors["head"] *= 0.2
-    return weights
-
-
-def in_float64(weights):
-    return weights.map(lambda array: array.astype(np.float64))
 
 
 @pytest.mark.parametrize("case", ODD + EXTREME, ids=name)

@@ -13,8 +13,7 @@ from depthlaw.data.sources import load_dataset
 from depthlaw.engines.dense import DenseNetwork
 from depthlaw.errors import DepthlawError
 from depthlaw.model.stack import Stack
-from tests.helpers import made_up_data
-from tests.test_conformance import generic_weights, in_float64
+from tests.helpers import generic_weights, in_float64, made_up_data
 
 
 @pytest.fixture
