@@ -121,28 +121,28 @@ class _Model:
         own = (variances / self.curve.seeds)[:, None] * np.eye(len(self.centred))
         return own + self.image_root @ self.image_root.T
 
-    def variances(self, rng: np.random.Generator) -> np.ndarray:
+    def variances(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """[draw, arm]: variances of a run that could have given the arms' own, around a trend over depth."""
         freedom, places = self.freedom, self.places - self.places.mean()
         squares = freedom * np.maximum(self.curve.seed_variance, (1e-4 * self.scale) ** 2)
         shapes = np.exp(SLOPES[:, None] * places)
         totals = (squares / shapes).sum(axis=1)
         logs = -(freedom.sum() * np.log(totals) + SLOPES * (freedom @ places)) / 2 - (SLOPES / 2.5) ** 2 / 2
-        slope = rng.choice(len(SLOPES), DRAWS, p=softmax(logs))
-        trends = (totals[slope] / rng.chisquare(freedom.sum(), DRAWS))[:, None] * shapes[slope]
+        slope = rng.choice(len(SLOPES), count, p=softmax(logs))
+        trends = (totals[slope] / rng.chisquare(freedom.sum(), count))[:, None] * shapes[slope]
         return (squares + BORROWED_FREEDOM * trends) / rng.chisquare(freedom + BORROWED_FREEDOM, trends.shape)
 
     def draw(
-        self, rng: np.random.Generator, cases: np.ndarray, chances: np.ndarray, variances: np.ndarray | None
+        self, rng: np.random.Generator, count: int, cases: np.ndarray, chances: np.ndarray, variances: np.ndarray | None
     ) -> Fit:
         """Draws curves from the prior, and corrects each by what its own made-up means got wrong (Matheron's rule)."""
         _, amplitudes, parabolas = self.evidence(cases)
-        picked = rng.choice(chances.size, DRAWS, p=chances.ravel())
+        picked = rng.choice(chances.size, count, p=chances.ravel())
         case, size, kind = np.unravel_index(picked, chances.shape)
         amplitude, parabola = amplitudes[case, size][:, None], parabolas[case][:, None]
         variances = cases[case] if variances is None else variances
-        coefficients = parabola * TERMS[kind] * rng.standard_normal((DRAWS, 3))
-        draws = _departures()[1][kind, rng.permutation(DRAWS)]
+        coefficients = parabola * TERMS[kind] * rng.standard_normal((count, 3))
+        draws = _departures()[1][kind, rng.permutation(DRAWS)[:count]]
         draws *= amplitude
         images = rng.standard_normal(variances.shape) @ self.image_root.T
         seeds = rng.standard_normal(variances.shape) * np.sqrt(variances / self.curve.seeds)
@@ -160,7 +160,7 @@ class _Model:
         return Fit(self.curve, depths, draws, at_arms, on_images, np.median(variances, axis=0))
 
 
-def fit_curves(curves: Sequence[Curve]) -> list[Fit]:
+def fit_curves(curves: Sequence[Curve], draws: int = DRAWS) -> list[Fit]:
     """A fit for each curve that has enough depths. The same curves always give the same draws."""
     curves = [curve.binned(POINTS // 2) for curve in curves if len(curve.depths) >= FEWEST_DEPTHS]
     scale = float(np.median([curve.means.std() for curve in curves] or [0])) or 1e-6
@@ -180,11 +180,11 @@ def fit_curves(curves: Sequence[Curve]) -> list[Fit]:
     for number, model in enumerate(models):
         rng = np.random.default_rng(number)
         if model.repeats:
-            variances = model.variances(rng)
+            variances = model.variances(rng, draws)
             cases = np.median(variances, axis=0, keepdims=True)
-            fits.append(model.draw(rng, cases, softmax(model.evidence(cases)[0]), variances))
+            fits.append(model.draw(rng, draws, cases, softmax(model.evidence(cases)[0]), variances))
         else:
             cases, chances = levels[model]
             chances = chances * (alike @ softmax(sum(hints.values()) - hints[model]))[:, None, None]
-            fits.append(model.draw(rng, cases, chances / chances.sum(), None))
+            fits.append(model.draw(rng, draws, cases, chances / chances.sum(), None))
     return fits

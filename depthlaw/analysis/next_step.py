@@ -1,22 +1,21 @@
 """The change to a study that would narrow its answer most, if any affordable one would."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from depthlaw.analysis.findings import Findings
-from depthlaw.analysis.fit import Fit, fit_curves
-from depthlaw.analysis.law import Law, fit_law
-from depthlaw.analysis.peaks import Estimate, find_peak
+from depthlaw.analysis.projection import Widths, project_widths, widths_of
 from depthlaw.settings.sweep import MAX_DEPTH
 
 FIRST_SEEDS = 4
 MOST_SEEDS = 32
 WORTHWHILE = 0.85
 """A step has to leave the peaks' intervals at most this share of their width, in log depth."""
+WORTH_A_NEW_STUDY = 0.75
+"""More held-out images have to do better, since every run is then trained again."""
 AFFORDABLE = 4
 """A step may take this many times as long as the study has so far, or `ALWAYS_AFFORDABLE` seconds."""
 ALWAYS_AFFORDABLE = 900
@@ -31,11 +30,10 @@ class NextStep:
     seeds: int = 0
     """The number of seeds that each arm would then have."""
     images: int = 0
-    peaks: dict[float, Estimate] | None = None
-    """The peaks that the step would give, and in `law` their power law, if the fitted curves are right."""
-    law: Law | None = None
-    uncertainty: tuple[float, float] | None = None
-    """The uncertainty of a difference between depths before and after the step, if it would narrow no peak."""
+    widths: tuple[Widths, Widths] | None = None
+    """The widths of the intervals now, and those to expect after the step."""
+    narrows_peaks: bool = False
+    """If this is not set, a step that has widths narrows only the differences between depths."""
 
 
 def find_next_step(
@@ -74,33 +72,18 @@ def find_next_step(
     counts = sorted({min(MOST_SEEDS, max(FIRST_SEEDS, times * now)) for times in (2, 4, 16)})
     options = [NextStep("seeds", seeds=count, images=images) for count in counts if count > now]
     options += [NextStep("images", seeds=max(now, counts[0]), images=most_images)] * (most_images > 1.5 * images)
-    before, fallback = _uncertainty(list(findings.fits.values())), NextStep("none")
+    fits, fallback = list(findings.fits.values()), NextStep("none")
+    before = widths_of(fits)
     for option in options:
         if (option.seeds - now * (option.kind == "seeds")) * seconds_a_seed <= allowance:
-            fits = _project(list(findings.fits.values()), option)
-            projected = {fit.curve.grid: find_peak(fit) for fit in fits}
-            if _width(projected) <= WORTHWHILE * _width(peaks):
-                return replace(option, peaks=projected, law=fit_law(projected))
+            after = project_widths(fits, option.seeds, option.images)
+            if after.all_peaks <= (WORTH_A_NEW_STUDY if option.kind == "images" else WORTHWHILE) * before.all_peaks:
+                return replace(option, widths=(before, after), narrows_peaks=True)
             # Depths are not equally good just because noise hides differences larger than the margin.
             if (
                 fallback.kind == "none"
-                and findings.goal.margin < before
-                and _uncertainty(fits) <= WORTHWHILE**3 * before
+                and findings.goal.margin < before.difference
+                and after.difference <= WORTHWHILE**3 * before.difference
             ):
-                fallback = replace(option, uncertainty=(before, _uncertainty(fits)))
+                fallback = replace(option, widths=(before, after))
     return fallback
-
-
-def _project(fits: Sequence[Fit], step: NextStep) -> list[Fit]:
-    """The fits if the larger study's means fell where these expect them."""
-    larger = (replace(fit.curve.with_more(step.seeds, step.images), means=fit.on_images.mean(axis=0)) for fit in fits)
-    return fit_curves(list(larger))
-
-
-def _uncertainty(fits: Sequence[Fit]) -> float:
-    """About half the 95% interval of the difference between a depth and the grid's others."""
-    return 2 * float(np.mean([(fit.draws - fit.draws.mean(axis=1, keepdims=True)).std(axis=0).mean() for fit in fits]))
-
-
-def _width(peaks: dict[float, Estimate]) -> float:
-    return sum(math.log(peak.high / peak.low) for peak in peaks.values())

@@ -89,10 +89,8 @@ class Curve:
     images: int
     """The number of held-out images, or 0 for scores that are not known to be accuracies."""
     paired: bool
-
-    def with_more(self, seeds: int, images: int) -> "Curve":
-        """The curve that a study with more seeds and images would have, if its means and variances were these."""
-        return replace(self, seeds=np.maximum(self.seeds, seeds), images=images)
+    disagreement: float = 0
+    """The part of a typical `seed_variance` that comes of runs disagreeing on single images. More images shrink it."""
 
     def only(self, kept: np.ndarray) -> "Curve":
         return replace(
@@ -118,8 +116,9 @@ class Curve:
         depths = np.exp(shares @ logs)
         depths[[0, -1]] = self.depths[[0, -1]]
         covariance = shares @ self.image_covariance @ shares.T
-        return Curve(
-            self.grid, depths, means, seeds, squares / np.maximum(seeds - 1, 1), covariance, self.images, self.paired
+        variance = squares / np.maximum(seeds - 1, 1)
+        return replace(
+            self, depths=depths, means=means, seeds=seeds, seed_variance=variance, image_covariance=covariance
         )
 
     def shared_noise(self) -> np.ndarray:
@@ -217,7 +216,6 @@ def curve_of(arms: Sequence[Arm], images: int) -> Curve:
         covariance, floor = _balanced_noise(
             np.array(hits) / seeds[:, None], arms[0].labels, seeds, variance, arms[0].groups
         )
-        variance = np.maximum(variance, floor)
     elif paired:
         # A two-way analysis of variance of each arm's seeds x images table. Its entries are 0 or 1, so the row and
         # column totals give every sum of squares.
@@ -227,9 +225,10 @@ def curve_of(arms: Sequence[Arm], images: int) -> Curve:
         )
         residual = np.maximum(squares, 0) / (freedom * (images - 1))
         covariance = _products(centred, arms[0].groups) / (images - 1) - np.diag(residual / seeds)
-        # Runs that disagree on single images vary by at least this much, however close their totals fell.
-        variance = np.maximum(variance, residual / images)
+        floor = residual / images
     else:
         covariance = np.diag(np.maximum(means * (1 - means), UNSEEN_IMAGES / max(images, 1)))
-    depths = np.array([arm.depth for arm in arms])
-    return Curve(arms[0].grid, depths, means, seeds, variance, covariance, images, paired)
+        floor = np.zeros(len(arms))
+    # Runs that disagree on single images vary by at least `floor`, however close their totals fell.
+    depths, variance = np.array([arm.depth for arm in arms]), np.maximum(variance, floor)
+    return Curve(arms[0].grid, depths, means, seeds, variance, covariance, images, paired, float(np.median(floor)))

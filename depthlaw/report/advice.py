@@ -120,7 +120,7 @@ def _change(report: Report, step: NextStep, flags: dict[str, Any]) -> tuple[str,
         }
     unused = (seed for seed in count() if seed not in flags["seeds"])
     changes = {"seeds": flags["seeds"] | set(islice(unused, max(0, step.seeds - len(flags["seeds"]))))}
-    if not step.peaks and not step.uncertainty:
+    if not step.widths:
         return f"{step.seeds} seeds would measure the noise", changes
     if step.kind == "images":
         more = f"A new study with {step.images:,} held-out images and {step.seeds} seeds"
@@ -130,16 +130,16 @@ def _change(report: Report, step: NextStep, flags: dict[str, Any]) -> tuple[str,
 
 def _narrowing(report: Report, step: NextStep) -> str:
     """Words for what a step would narrow: the exponent if it has an interval, and otherwise one of the peaks."""
-    if step.uncertainty:
-        now, then = map(report.scale.gap, step.uncertainty)
+    assert step.widths
+    before, after = step.widths
+    if not step.narrows_peaks:
+        now, then = (report.scale.gap(each.difference) for each in step.widths)
         return f"the uncertainty between depths from {now} to about {then}"
-    assert step.peaks
-    before, after, law = report.findings.peaks, step.peaks, report.findings.law
-    if law and step.law and step.law.high - step.law.low < law.high - law.low < math.inf:
-        return f"the interval of b from {law.high - law.low:.2f} to about {step.law.high - step.law.low:.2f} wide"
-    grid = min(after, key=lambda n: after[n].high / after[n].low * before[n].low / before[n].high)
-    factors = [f"{each[grid].high / each[grid].low:.1f}" for each in (before, after)]
-    return f"the best depth at {report.scale.size(grid)} from a factor of {factors[0]} to about {factors[1]}"
+    if after.exponent < before.exponent < math.inf:
+        return f"the interval of b from {before.exponent:.2f} to about {after.exponent:.2f} wide"
+    grid = max(after.peaks, key=lambda n: before.peaks[n] - after.peaks[n])
+    now, then = (f"{math.exp(each.peaks[grid]):.1f}" for each in step.widths)
+    return f"the best depth at {report.scale.size(grid)} from a factor of {now} to about {then}"
 
 
 def _equally_good(report: Report) -> Advice:
