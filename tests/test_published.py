@@ -6,12 +6,18 @@ from itertools import product
 import numpy as np
 import pytest
 from PIL import Image
+from rich.console import Console
 
 import depthlaw
+from depthlaw.analysis.fit import fit_curves
+from depthlaw.analysis.noise import Arm, curves
+from depthlaw.analysis.projection import project_widths, widths_of
 from depthlaw.data.builtin import fashion
 from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.report.cautions import cautions
-from depthlaw.report.sentences import one_line
+from depthlaw.report.sentences import one_line, scope
+from depthlaw.report.subject import ReportSet
+from depthlaw.report.text import show_report_set
 from depthlaw.run.verify import cheapest, retrain
 from depthlaw.settings.request import load_config, load_request
 from depthlaw.settings.sweep import OF_FIND, Placement
@@ -64,6 +70,7 @@ def test_a_command_that_lacks_a_public_set_says_how_to_get_it(cli, command, name
     result = cli(command, *given[command])
     assert result.returncode == 1 and "--data PATH" in " ".join(result.stderr.split())
     assert f"git clone https://github.com/{repository}" in " ".join(result.stderr.split())
+    assert "made from datasets" not in " ".join(result.stderr.split())
 
 
 def test_reports_credit_their_images(reports):
@@ -72,6 +79,31 @@ def test_reports_credit_their_images(reports):
         copy = name in ("tuned-cifar10", "detail", "convnet-cifar10", "budgets", "longer", "even-pooling", "flat")
         assert ("lossy JPEG copy of CIFAR-10 (Krizhevsky" in said) == ("JPEG copy" in one_line(report)) == copy
         assert ("the Intel image classification set" in said) == name.startswith("scenes")
+        assert ("runs on intel-image-classification/datasets:" in scope(report)) == name.startswith("scenes")
+
+
+def test_a_list_of_results_has_its_numbers_in_order(reports):
+    console = Console(record=True, width=300)
+    show_report_set(console, ReportSet([reports["original"], *variants(reports, "longer").values()]))
+    assert re.findall(r"^longer: epochs (\d+):", console.export_text(), re.MULTILINE) == ["4", "16", "64"]
+
+
+def fits_of_part(report, seeds, images):
+    """The fits of a study that had only the first seeds and held-out images."""
+    arms = []
+    for (grid, depth), runs in report.series.runs.items():
+        right = np.array([np.unpackbits(run.correct_bits())[:images] for run in runs if run.seed < seeds])
+        arms.append(Arm(grid, depth, seeds, right.mean(), right.mean(axis=1).std(), hits=right.sum(axis=0)))
+    return fit_curves(curves(arms, images))
+
+
+@pytest.mark.parametrize(("seeds", "share"), [(2, 1), (4, 0.25)], ids=["more seeds", "more images"])
+def test_a_larger_study_narrows_the_peaks_as_much_as_the_advice_expects(reports, seeds, share):
+    ratios = []
+    for report in (reports[name] for name in (*CONVNETS, *TUNED, "law")):
+        expected = project_widths(fits_of_part(report, seeds, int(share * report.images)), 4, report.images)
+        ratios.append(widths_of(fits_of_part(report, 4, report.images)).all_peaks / expected.all_peaks)
+    assert 0.95 < np.mean(ratios) < 1.1
 
 
 @pytest.mark.parametrize("name", [*CONVNETS, *EXPERIMENTS])

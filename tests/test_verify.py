@@ -101,11 +101,8 @@ def test_reproduce_names_a_study_whose_data_it_lacks_and_goes_on(cli, study, tmp
 
     result = cli("reproduce", "all")
     text = " ".join(result.stdout.split())
-    assert result.returncode == 0 and "Passed over own: these results were made from own.npz" in text
-    assert text.endswith(
-        "original: 8 runs, all the same bits control: passed over, for want of its data "
-        "own: passed over, for want of its data"
-    )
+    assert result.returncode == 0 and "Passed over control and own: these results were made from own.npz" in text
+    assert text.endswith("original: 8 runs, all the same bits control and own: passed over, for want of the data")
     assert "git clone" not in text and cli("reproduce", "own").returncode == 1
 
     text = " ".join(cli("verify", "results/published").stdout.split())

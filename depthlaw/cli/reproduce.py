@@ -33,6 +33,7 @@ def reproduce(
     """
     from depthlaw.compute.engine_check import check_engine
     from depthlaw.data.sources import DataFinder, MissingDataError
+    from depthlaw.report.scale import listed
     from depthlaw.run.reproduce import Reproduction
     from depthlaw.settings.options import validate
     from depthlaw.store.folders import PUBLISHED, find_folders
@@ -50,13 +51,15 @@ def reproduce(
         unused = f"; GPU unused: {chosen.unused_gpu}" if chosen.unused_gpu else ""
         say(console, f"Engine {chosen.name} on {chosen.hardware}{unused}")
         say(console, f"Short runs agree with the dense engine: losses differ by {chosen.gap:.6f}.")
-        replays, passed_over, finder = {}, [], DataFinder(data or [])
+        replays, finder = {}, DataFinder(data or [])
+        passed_over: dict[str, list[str]] = {}
         for name in names if names and "all" not in names else published:
             try:
                 replays[name] = Reproduction(PUBLISHED / name, finder, where)
             except MissingDataError as error:
-                say(console, f"Passed over {name}: {error}", "yellow")
-                passed_over.append(name)
+                passed_over.setdefault(str(error), []).append(name)
+        for reason, studies in passed_over.items():
+            say(console, f"Passed over {listed(studies)}: {reason}", "yellow")
         if passed_over:
             say(console, "With make, give the data as DATA=PATH.", "yellow")
         if not replays:
@@ -74,8 +77,8 @@ def reproduce(
     for name, differing in outcomes.items():
         total = counted(sum(len(study.runs) for study in replays[name].published.studies.values()), "run")
         say(console, f"{name}: {differing:,} of {total} differ" if differing else f"{name}: {total}, all the same bits")
-    for name in passed_over:
-        say(console, f"{name}: passed over, for want of its data", "yellow")
+    for studies in passed_over.values():
+        say(console, f"{listed(studies)}: passed over, for want of the data", "yellow")
     if any(outcomes.values()):
         raise DepthlawError("the published results were not reproduced; the lines above say how they differ.")
 

@@ -40,3 +40,8 @@ PUBLIC_SETS = (CIFAR_COPY, SCENES)
 def public_set(identity: str) -> PublicSet | None:
     """Returns the set that has this hash, if any does."""
     return next((each for each in PUBLIC_SETS if identity in each.identities), None)
+
+
+def public_name(identity: str, stored_name: str) -> str:
+    """Returns what to call the data with this hash. A public set's stored name may be as bare as `datasets`."""
+    return known.folder if (known := public_set(identity)) else stored_name

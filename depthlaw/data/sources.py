@@ -18,7 +18,7 @@ from depthlaw.data.formats.reading import read_path
 from depthlaw.data.names import Role
 from depthlaw.data.objects import ARRAYS, pieces_of
 from depthlaw.data.pieces import Ledger, Piece, same_role
-from depthlaw.data.public_sets import PUBLIC_SETS, public_set
+from depthlaw.data.public_sets import PUBLIC_SETS, public_name, public_set
 from depthlaw.errors import DepthlawError
 from depthlaw.settings.reading import AS_FOUND, Reading
 from depthlaw.support.terminal import printable, some_of
@@ -133,6 +133,7 @@ class DataFinder:
         how = f" {known.how_to_get}" if (known := public_set(identity)) else ""
         if name == ARRAYS:
             how = " From Python, give the same objects as data= and any test=."
+        name = public_name(identity, name)
         if not sources:
             raise MissingDataError(f"these results were made from {name}. Say where that is with --data PATH.{how}")
         for source in sources:

@@ -11,7 +11,7 @@ from depthlaw.analysis.law import CONSTANT_WITHIN, Law, moves
 from depthlaw.analysis.noise import Arm
 from depthlaw.analysis.peaks import Estimate
 from depthlaw.analysis.rules import Judgement
-from depthlaw.data.public_sets import CIFAR_COPY
+from depthlaw.data.public_sets import CIFAR_COPY, public_name
 from depthlaw.report.final import model_sentence, score_sentences
 from depthlaw.report.scale import cost, depth_range, exact, listed, rough_depth
 from depthlaw.report.subject import Report, ReportSet
@@ -206,7 +206,7 @@ def scope(report: Report) -> str:
     runs = counted(len(series.all_runs()), "short run" if series.final else "run")
     epochs = ["a linear head on frozen blocks"] if settings.is_pretrained() else epochs
     return (
-        f"{runs} on {series.manifest.data.name}: {settings.n_train:,} training and "
+        f"{runs} on {public_name(settings.data, series.manifest.data.name)}: {settings.n_train:,} training and "
         f"{settings.n_test:,} held-out images, {', '.join([*epochs, *recipe])}."
     )
 

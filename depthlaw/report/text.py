@@ -2,6 +2,7 @@
 
 from rich.console import Console
 
+from depthlaw.data.labels import in_natural_order
 from depthlaw.report import excerpts, forms, sentences
 from depthlaw.report.advice import advise
 from depthlaw.report.cautions import cautions
@@ -102,5 +103,5 @@ def show_report_set(console: Console, report_set: ReportSet) -> None:
             console.print()
             console.print("All results, with the best depth at each grid", style="bold")
             others += [f"{report.name}: {sentences.one_line(report)}" for report in reports]
-    for line in sorted(others):
+    for line in in_natural_order(others):
         console.print(printable(line))
