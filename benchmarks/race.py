@@ -34,7 +34,7 @@ def main() -> None:
     print(f"| `find` | {seconds:.0f} | {model} | {ours.epochs} | {ours.test_acc:.2%} | |", flush=True)
 
     started = time.monotonic()
-    set_test_aside(dataset := load_dataset(config.data), "stratified")
+    set_test_aside(dataset := load_dataset(config.data), "separated")
     reading = time.monotonic() - started  # each peer pays for this, as `find` does
     for name, peer in PEERS.items():
         started = time.monotonic() - reading

@@ -2,6 +2,7 @@
 # docs/studies.md has each form's prediction, which was committed before any of these runs.
 data: intel-image-classification/datasets
 split: stratified
+fit: crop
 model: convnet
 grids: [64, 96, 128]
 depths: [1, 2, 3, 4, 5, 6, 8, 12]

@@ -2,6 +2,7 @@
 # In a pilot of one seed at 8, 16, 48 and 128 pixels, every best depth lay between 4 and 6.
 data: intel-image-classification/datasets
 split: stratified
+fit: crop
 model: convnet
 grids: [8, 12, 16, 24, 32, 48]
 depths: [1, 2, 3, 4, 5, 6, 8, 12]

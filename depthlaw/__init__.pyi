@@ -57,6 +57,7 @@ def find(
     labels: Any = None,
     label_column: Any = None,
     group_column: Any = None,
+    fit: Any = None,
     max_values: Any = None,
     max_macs: Any = None,
     margin: Any = 0.005,
@@ -88,6 +89,8 @@ def find(
         labels: Where image files get their labels: a table, their folders, or the start of their names.
         label_column: The name of the column or array that holds the labels, or first or last for its position.
         group_column: Images that share a value of this column, such as a patient, stay on one side of the split.
+        fit: How photos of another shape are brought to the images' shape: whole, or cut down to their centre.
+            Default: squeeze, or that of the stored results or model.
         max_values: Recommend a model of at most this many stored values (parameters).
         max_macs: Recommend a model of at most this many multiplies (multiply-accumulates for one image).
         margin: A depth whose score is within this of the best is good enough. For accuracy, 0.01 is one point.
@@ -107,7 +110,8 @@ def find(
         grids: The sizes to shrink the images to, as sides. Default: two or three that suit the images.
         split: How the images are divided between training and scoring. Pooled shuffles them all. Official sets the
             data's own test part aside. Stratified does too, and keeps each class's share and each group of near-
-            copies intact. Default: stratified.
+            copies intact. Separated also keeps together neighbours that look alike, such as the frames of a clip.
+            Default: separated.
         model: The network: stack (convolutions of one width), convnet (with pooling and batch norm), resnet, plain
             (resnet without shortcuts), a pretrained timm/NAME, or your own FILE.py:FUNCTION. Default: convnet.
         kernel: The side of the stack's convolution kernels, an odd number. Default: 3.
@@ -137,6 +141,7 @@ def run_sweep(
     labels: Any = None,
     label_column: Any = None,
     group_column: Any = None,
+    fit: Any = None,
     n_train: Any = None,
     n_test: Any = None,
     split: Any = "pooled",
@@ -193,11 +198,14 @@ def run_sweep(
         labels: Where image files get their labels: a table, their folders, or the start of their names.
         label_column: The name of the column or array that holds the labels, or first or last for its position.
         group_column: Images that share a value of this column, such as a patient, stay on one side of the split.
+        fit: How photos of another shape are brought to the images' shape: whole, or cut down to their centre.
+            Default: squeeze, or that of the stored results or model.
         n_train: The number of training images. Default: 20000.
         n_test: The number of held-out images, on which models are scored. Default: 10000.
         split: How the images are divided between training and scoring. Pooled shuffles them all. Official sets the
             data's own test part aside. Stratified does too, and keeps each class's share and each group of near-
-            copies intact. Default: stratified for your own data, pooled for the built-in sets.
+            copies intact. Separated also keeps together neighbours that look alike, such as the frames of a clip.
+            Default: separated for your own data, pooled for the built-in sets.
         epochs: Passes over the training images. Default: 40.
         batch: The batch size. An epoch's last batch may be smaller. Default: 128.
         lr: The learning rate. Default: 0.001, or 0.12 with muon alone.

@@ -88,7 +88,7 @@ class Finding:
         if run.status != "ok":
             raise DepthlawError(f"the final run, {run.key}, diverged. Give fewer --epochs, or another --model.")
         model = trained_model(lone.engine, lone.group, setup.dataset, lone.data, run, trained.state, job.goal)
-        scores, mistakes = score_final(model, trained, lone.group.network, setup.dataset)
+        scores, mistakes = score_final(model, trained, lone.group.network, setup.dataset, job.planner.local.jobs)
         study = trials.study(
             setup.manifest.model_copy(update={"settings": run.settings}), setup.dataset, name=setup.name
         )

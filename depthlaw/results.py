@@ -11,6 +11,7 @@ from rich.console import Console
 from depthlaw.deploy.card import Model
 from depthlaw.deploy.export import (
     check_target,
+    choice_caution,
     choose_run,
     export_config,
     find_data,
@@ -19,6 +20,8 @@ from depthlaw.deploy.export import (
     training_images,
     write_model,
 )
+from depthlaw.deploy.int8 import loss_caution
+from depthlaw.deploy.onnx_files import OnnxModel
 from depthlaw.deploy.predict import predict
 from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode
@@ -118,6 +121,8 @@ class Results:
             if not found:
                 raise DepthlawError("these results have no stored runs, so there is no model to train again.")
             study, run = choose_run(found, config)
+            if caution := choice_caution(found, run):
+                warnings.warn(caution, stacklevel=3)
             code = ModelCode.of(model) if model else study.manifest.code
             stored = stored_model(study, run, code)
             self._trained[config] = stored or retrain(study, run, find_data(study, data, test=test), config, code).model
@@ -131,7 +136,9 @@ class Results:
         if int8:
             study = next(each for each in self.studies if each.settings == model.card.run().settings)
             images = training_images(study, find_data(study, choice.get("data"), test=choice.get("test")))
-        write_model(model, Path(to), images)
+        content = write_model(model, Path(to), images)
+        if int8 and (caution := loss_caution(model.card, OnnxModel(content, Path(to)).card)):
+            warnings.warn(caution, stacklevel=3)
         return Path(to)
 
     def predict(

@@ -5,6 +5,8 @@ import gzip
 import numpy as np
 from PIL import Image
 
+from depthlaw.data.builtin.fashion import load_sample
+
 NAMES = np.array(["ant", "Bee", "cat 2", "cat 10"])
 
 
@@ -117,3 +119,21 @@ def save_every_kind(folder, image=None):
     for stray in (".DS_Store", "._plain.JPG", "notes.txt"):
         (folder / stray).write_bytes(b"\0")
     return {folder / name: name.startswith(("grey", "deep")) for name in (*kinds, "turned.jpg", "turned.tiff")}
+
+
+def oblong_photos(folder, x, y, deep):
+    """Photos of several shapes, whose pixels depend on how they are read: white icons, or else 12-bit ones."""
+    for at, image in enumerate(x):
+        (folder / str(y[at])).mkdir(parents=True, exist_ok=True)
+        wide = np.pad(image, ((0, 0), (at % 3, 9))).repeat(1 + at % 2, 0).repeat(1 + at % 2, 1)
+        icon = np.dstack([np.where(wide > 200, 90, 255).astype(np.uint8), np.uint8(255) * (wide > 20)])
+        Image.fromarray(wide * np.uint16(16) if deep else icon).save(folder / f"{y[at]}/{at}.png")
+    return folder
+
+
+def clips(count=40, frames=10, seed=0):
+    """Frames in which a garment drifts by a few pixels, their four random labels, and the clip of each."""
+    rng, clip = np.random.default_rng(seed), np.arange(count).repeat(frames)
+    subjects = load_sample().images[rng.choice(6000, count, replace=False), ..., 0]
+    x = [np.roll(subject, (at % 2, at // 2 - 2), (0, 1)) for subject in subjects for at in range(frames)]
+    return np.array(x), rng.permutation(np.arange(count) % 4)[clip], clip

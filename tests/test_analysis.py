@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from depthlaw.analysis.best_sets import BestSet
+from depthlaw.analysis.currencies import recommend
 from depthlaw.analysis.findings import analyse
 from depthlaw.analysis.law import exponent_range
 from depthlaw.analysis.noise import Arm, curves
@@ -248,3 +249,11 @@ def test_advice_stays_within_the_budget_and_says_when_nothing_helps(tmp_path):
     arms = [Arm(n, d, 32, 0.9, 1e-5, d, d, 10 * d) for n in (7, 14) for d in (2, 1, 4)]
     flat = advise(Report("flat", tmp_path, arms, 10**8, analyse(arms, 10**8)))
     assert flat.command is None and "depths 1, 2, 4 are equally good" in flat.why and "cheapest is 1" in flat.why
+
+
+def test_at_equal_cost_the_rounding_of_widths_does_not_choose():
+    means = {2: (0.710, 0.94), 3: (0.713, 1.0), 4: (0.711, 0.97)}
+    arms = [Arm(8, depth, 2, mean, 0, macs=int(1e6 * used), filled=used) for depth, (mean, used) in means.items()]
+    dearer = Arm(8, 5, 2, 0.714, 0, macs=4_000_000, filled=1)
+    assert recommend([*arms, dearer], Goal()).depth == 3
+    assert recommend([replace(arm, filled=None) for arm in arms], Goal()).depth == 2

@@ -81,3 +81,9 @@ def test_numbers_as_people_write_them(from_yaml, encoding):
 def test_bad_yaml_is_refused_by_name(from_yaml, text, message):
     with pytest.raises(DepthlawError, match=message):
         from_yaml(text)
+
+
+def test_a_config_that_was_copied_from_a_page_reads_as_typed(tmp_path):
+    (tmp_path / "c.yaml").write_text("model:\xa0convnet\xa0 # why\ngrids:\n\xa0\xa0-\xa07\ndata: a\xa0b\n", "utf-8")
+    config = load_config(tmp_path / "c.yaml")
+    assert (config.model, config.grids, config.data) == ("convnet", (7,), "a\xa0b")

@@ -20,6 +20,7 @@ from depthlaw.engines.cuda.engine import CudaEngine
 from depthlaw.engines.dense import DenseEngine, DenseNetwork
 from depthlaw.errors import DepthlawError
 from depthlaw.model.families import network_of
+from depthlaw.report.collect import collect
 from depthlaw.report.command import as_command, flags_of_series
 from depthlaw.settings.request import load_config, load_request
 from depthlaw.settings.sweep import Placement, Recipe, RunKey, Settings
@@ -146,3 +147,8 @@ def test_a_resnet_takes_the_new_settings(tmp_path):
     adam, muon = (study.runs[7, 1, 0] for study in trials.studies.values())
     assert adam.hashes.weights != muon.hashes.weights
     assert muon.engine == "torch" and muon.loss[-1] < muon.loss[0]
+
+
+def test_each_arm_knows_the_share_of_its_target_that_it_uses():
+    (report,) = collect([Path(__file__).parents[1] / "results/published/convnet-fashion"]).reports
+    assert [arm.filled for arm in report.arms] == [arm.macs / 2e6 for arm in report.arms]

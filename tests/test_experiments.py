@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import depthlaw
 from depthlaw.analysis.series import series_of
 from depthlaw.compute import workers
 from depthlaw.compute.training import train_group
@@ -306,3 +307,13 @@ def test_the_tuned_accuracy_of_equal_arms_is_unbiased(tmp_path, monkeypatch):
         for each in experiment.experiment.variants[0].choices[::4]
     ]
     assert len(reported) == 64 and abs(np.mean(reported) - 0.5) < 0.02 < 0.04 < np.mean(chosen) - 0.5
+
+
+def test_advice_names_no_engine_that_would_move_a_stored_variant(tmp_path):
+    pytest.importorskip("torch")
+    flags = {"data": "sample", "n_train": 300, "n_test": 300, "grids": [7], "depths": [1, 2], "seeds": [0], "epochs": 1}
+    for engine in ("auto", "torch"):
+        results = depthlaw.run_sweep(
+            "convnet", **flags, model=["convnet", "resnet"], channels=4, engine=engine, out=tmp_path / engine
+        )
+        assert ("--engine torch" in advise(results.report_set.reports[0]).command) == (engine == "torch")

@@ -12,8 +12,10 @@ from PIL import Image
 import depthlaw
 from depthlaw.data.sources import load_dataset
 from depthlaw.data.splits import split_for
+from depthlaw.deploy.int8 import loss_caution
 from depthlaw.deploy.predict import open_model, predict
 from depthlaw.errors import DepthlawError
+from depthlaw.settings.reading import Reading
 from tests.formats import flat, idx_bytes, kaggle_rows, npz, table
 from tests.helpers import SMALL
 from tests.test_verify import edit
@@ -77,7 +79,7 @@ def photos(folder, pixels=X):
 
 UNLABELLED = {
     "photos": photos,
-    "wider colour photos": lambda f: photos(f, np.pad(X, ((0, 0), (0, 0), (5, 5)))[..., None].repeat(3, 3)),
+    "colour photos": lambda f: photos(f, X[..., None].repeat(3, 3)),
     "npz": lambda f: npz(f, anything=X),
     "npy of floats": lambda f: np.save(f / "scans.npy", X / 255) or f / "scans.npy",
     "idx": lambda f: (f / "t10k-images-idx3-ubyte").write_bytes(idx_bytes(X)) and f,
@@ -91,6 +93,50 @@ def test_unlabelled_images_in_any_layout_get_the_same_classes_in_order(model, tm
     expected, found = predicted(model, X), predicted(model, UNLABELLED[layout](tmp_path))
     assert found.classes == expected.classes and len(set(found.classes)) > 3 and found.accuracy() is None
     np.testing.assert_allclose(found.probabilities, expected.probabilities, atol=1e-5)
+
+
+def test_wider_photos_are_squeezed_unless_their_centre_is_asked_for(model, tmp_path):
+    expected = predicted(model, X)
+    (tmp_path / "a").mkdir(), (tmp_path / "b").mkdir()
+    assert predicted(model, photos(tmp_path / "a", X.repeat(4, 2))).classes == expected.classes
+    padded = photos(tmp_path / "b", np.pad(X, ((0, 0), (0, 0), (5, 5))))
+    found = predict(open_model(model), padded, Reading(fit="crop"))
+    np.testing.assert_allclose(found.probabilities, expected.probabilities, atol=1e-5)
+
+
+def test_inverted_images_get_a_note_and_the_models_own_get_none(model):
+    assert "inverted" in " ".join(predicted(model, 255 - X).notes)
+    for label in range(10):
+        assert not predicted(model, GREY[SAMPLE.labels == label][:50]).notes
+
+
+def test_hot_pixels_do_not_spoil_int8(tmp_path):
+    pixels = 1000 + GREY[::15].astype(np.uint16)
+    pixels[np.random.default_rng(0).random(pixels.shape) < 2e-4] = 65535
+    flags = {"grids": [14], "depths": [3], "seeds": [0], "macs_target": 2e5, "epochs": 10, "batch": 32}
+    results = depthlaw.run_sweep("convnet", data=(pixels, NAMES[::15]), **flags, out=tmp_path / "s")
+    small = open_model(results.export(tmp_path / "m.onnx", int8=True)).card
+    assert small.acc > results.recommendation.acc - 0.04 > 0.3
+    assert "loses 5.0 points" in loss_caution(small.model_copy(update={"acc": small.acc + 0.05}), small)
+
+
+@pytest.mark.parametrize("changes", [{}, {"model": "convnet"}, {"model": "convnet", "downsample": False}])
+def test_every_convolution_states_its_kernel_and_no_session_picks_its_own_threads(tmp_path, monkeypatch, changes):
+    threads, session = [], onnxruntime.InferenceSession
+
+    def counted(model, options=None, **more):
+        threads.append((options or more["sess_options"]).intra_op_num_threads)
+        return session(model, options, **more)
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", counted)
+    monkeypatch.setattr("depthlaw.support.machine.cores", lambda: 1)
+    results = depthlaw.run_sweep(data="sample", **QUICK | {"grids": [14], "n_test": 99} | changes, out=tmp_path / "s")
+    for int8 in (False, True):
+        nodes = onnx.load(results.export(tmp_path / "m.onnx", int8)).graph.node
+        stated = [{each.name for each in node.attribute} for node in nodes if node.op_type == "Conv"]
+        assert len(stated) >= 2 and all("kernel_shape" in each for each in stated)  # which OpenCV needs
+    results.predict(X)
+    assert set(threads) == {1}
 
 
 def test_one_dim_image_keeps_the_scale_of_the_training_data(tmp_path):

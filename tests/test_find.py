@@ -88,7 +88,7 @@ def test_only_the_final_run_sees_the_test_images_and_it_trains_on_all_the_others
     final = final_in(trials)
     last = split_for(dataset, final.run.settings)
     assert sorted([*last.train, *last.held_out]) == sorted(
-        {*dataset.stratified.order, *np.flatnonzero(dataset.is_test)}
+        {*dataset.pool("stratified").order, *np.flatnonzero(dataset.is_test)}
     )
     assert dataset.is_test[last.held_out].all() if own_test else len(last.held_out) == len(dataset) // 6
     others = [study for study in trials.studies.values() if study is not final.study]
@@ -210,11 +210,22 @@ def test_ctrl_c_cuts_the_final_run_short_and_it_still_trains_again_to_the_same_b
     assert cli("verify", "f/final", "--all", "--data", data).returncode == 0
 
 
-def test_a_find_that_was_killed_gives_no_model_of_an_earlier_budget(cli, data, folder):
-    job = Find(QUICK | {"data": data, "max_macs": 15_000, "out": folder})
+def test_after_a_killed_find_the_earlier_model_is_used_and_a_short_run_is_named_as_one(cli, data, first, folder):
+    job = Find(QUICK | {"data": data, "grids": [7, 14], "out": folder})
     with job.writing():
         job.trials.describe()
-    assert "stopped before it had a model" in cli("predict", "f", "--data", data).stderr
+    said = [" ".join(cli(*words).stdout.split()) for words in (["predict", "f", "--data", data], ["export", "f"])]
+    assert all("an earlier find left" in each for each in said) and "Accuracy 0." in said[0]
+    assert "Took the stored model" in said[1]
+    other = next(arm.depth for arm in first.report_set.reports[0].arms if arm.depth != first.final.depth)
+    assert "one of find's short runs" in " ".join(cli("export", "f", "--depth", other).stdout.split())
+
+
+def test_a_renamed_class_gets_a_model_that_gives_the_new_name(first, folder):
+    renamed = np.char.replace(Y, "Coat", "Cloak")
+    results = depthlaw.find((X, renamed), **QUICK, out=folder)
+    assert results.studies[0].settings.data == first.studies[0].settings.data
+    assert set(depthlaw.load(folder).predict(X)["class"]) == set(renamed) == set(results.final.recall)
 
 
 def test_its_advice_keeps_the_request_and_ends_when_time_would_not_help(data, first, tmp_path):

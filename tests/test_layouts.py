@@ -363,6 +363,53 @@ READ = {
         "",
     ),
     "a test table with and without its labels": (traffic_signs, 12, ""),
+    "parts nested twice, and images to predict": (
+        lambda r: (
+            pictures(r, "seg_train/seg_train/{y}/{i}.png", TRAIN, "seg_test/seg_test/{y}/{i}.png", TEST),
+            others(r, "seg_pred/seg_pred/{i}.png"),
+        ),
+        12,
+        "9 images with no label",
+    ),
+    "lists of one label": (
+        lambda r: (
+            pictures(r, "{i}.png", EVERY),
+            text(r / "m.jsonl", ([json.dumps({"file_name": f"{i}.png", "labels": [int(Y[i])]})] for i in EVERY)),
+        ),
+        0,
+        "",
+    ),
+    "semicolons and a last column of decimal commas": (
+        lambda r: (
+            pictures(r, "p{i}.png", EVERY),
+            text(
+                r / "m.csv", [["file", "label", "weight"], *([f"p{i}.png", f"k{Y[i]}", f"{i},5"] for i in EVERY)], ";"
+            ),
+        ),
+        0,
+        "",
+    ),
+    "a file that agrees with the names": (
+        lambda r: (
+            pictures(r, "k{y}.{i}.png", EVERY),
+            (r / "info").write_text(json.dumps([{"path": f"k{Y[i]}.{i}.png", "label": f"k{Y[i]}"} for i in EVERY])),
+        ),
+        0,
+        "beside the images: info",
+    ),
+    "rows that tell namesakes apart by their class": (
+        lambda r: (
+            [pictures(r, f"{Y[i]}/p{i // 4}.png", [i]) for i in EVERY],
+            text(r / "m.csv", [["file", "label"], *([f"p{i // 4}.png", Y[i]] for i in EVERY)]),
+        ),
+        0,
+        "",
+    ),
+    "numbers that are padded in one part": (
+        lambda r: pictures(r, "train/00{y}/{i}.png", TRAIN, "test/{y}/{i}.png", TEST),
+        12,
+        "",
+    ),
     "uploaded names": (
         lambda r: (
             pictures(r, "images/p{i}.png", EVERY),
@@ -390,6 +437,17 @@ def broken(root):
     pictures(root, "{y}/{i}.png", EVERY)
     (root / "0/0.png").write_bytes((root / "0/0.png").read_bytes()[:70])
     (root / "1/1.png").write_text("<html>")
+
+
+def beside(root, pattern, content):
+    for i in EVERY:
+        (path := root / pattern.format(i=i, third=i % 3)).parent.mkdir(exist_ok=True)
+        path.write_text(content)
+
+
+def labelled(root, labels):
+    pictures(root, "p{i}.png", EVERY)
+    text(root / "m.csv", [["file", "Label"], *([f"p{i}.png", labels[i % len(labels)]] for i in EVERY)])
 
 
 REFUSED = {
@@ -421,6 +479,48 @@ REFUSED = {
         pictures(r, "{i}.png", EVERY),
         text(r / "m.csv", [["file", "age", "kind"], *([f"{i}.png", 9, Y[i]] for i in EVERY)]),
     ),
+    r"a file such as labels/yard0_\d+.txt, of boxes.*give --labels names": lambda r: (
+        pictures(r, "images/yard{third}_{i}.png", EVERY),
+        beside(r, "labels/yard{third}_{i}.txt", "1 0.5 0.5 0.8 0.8\n"),
+    ),
+    r"a file such as labels/\d+.txt, of boxes": lambda r: (
+        pictures(r, "images/{i}.png", EVERY),
+        beside(r, "labels/{i}.txt", "1 0.5 0.5 0.8 0.8\n" * 99),
+    ),
+    r"a file such as cam0/\d+.xml, of boxes": lambda r: (
+        pictures(r, "cam{third}/{i}.png", EVERY),
+        beside(r, "cam{third}/{i}.xml", "<object><bndbox><xmin>1</xmin></bndbox></object>"),
+    ),
+    r"a file such as a0_\d+.png.json\. .*Save them as a CSV": lambda r: (
+        pictures(r, "a{third}_{i}.png", EVERY),
+        beside(r, "a{third}_{i}.png.json", '{"label": 1}'),
+    ),
+    "coco.json lists its images, with boxes": lambda r: (
+        pictures(r, "gate{third}_{i}.png", EVERY),
+        (r / "coco.json").write_text(
+            json.dumps({"images": [{"file_name": f"gate{i % 3}_{i}.png"} for i in EVERY], "a": [{"bbox": [1, 2]}]})
+        ),
+    ),
+    "dataset.json lists its images.*give --labels folders": lambda r: (
+        pictures(r, "0000{third}/img{i}.png", EVERY),
+        (r / "dataset.json").write_text(
+            json.dumps({"labels": [[f"0000{i % 3}/img{i}.png", int(Y[i])] for i in EVERY]})
+        ),
+    ),
+    "kinds.xlsx may list its images": lambda r: (pictures(r, "a{third}_{i}.png", EVERY), (r / "kinds.xlsx").touch()),
+    "(?s)--label-column last: 48 images in 4 classes.*boxes for detection": lambda r: (
+        pictures(r, "p{i}.png", EVERY),
+        text(r / "a.csv", ([f"p{i}.png", i % 7, i % 5, 9 + i % 3, 9 + i % 2, f"k{Y[i]}"] for i in EVERY)),
+    ),
+    "line 2: a b looks like several labels": lambda r: labelled(r, ["a b", "a", "b", "b a"]),
+    r"line 2: a\|x looks like several labels.*--label-column": lambda r: labelled(r, ["a|x", "a", "x", "c"]),
+    "line 3: .'a', 'b'. is several labels": lambda r: labelled(r, ["['a']", "\"['a', 'b']\""]),
+    "the label is 0?3, and other rows have 0?3": lambda r: labelled(r, ["03", "3", "4"]),
+    "m.csv has no label in its column Label": lambda r: labelled(r, [""]),
+    "has only the class good. The others .k0, k1, k2, k3. are only in its test part": lambda r: pictures(
+        r, "train/good/{i}.png", TRAIN, "test/k{y}/{i}.png", TEST
+    ),
+    "the folder test may be a class": lambda r: (pictures(r, "{y}/{i}.png", EVERY), others(r, "test/{i}.png")),
     "a pickle.*np.savez": lambda r: (r / "data_batch_1").write_bytes(pickle.dumps({}, 2)),
     "MATLAB.*loadmat": lambda r: (r / "train.mat").write_text("MATLAB"),
     "HDF5.*h5py": lambda r: (r / "usps.h5").write_text("HDF"),
@@ -582,6 +682,50 @@ def test_an_images_file_finds_its_own_labels_beside_it(tmp_path):
 def test_a_csv_in_any_usual_encoding(tmp_path, encoding, header):
     path = table(tmp_path, kaggle_rows(X, np.array(["café", "thé"])[Y % 2])[1 - header :], encoding=encoding)
     assert load_dataset(str(path)).classes == ("café", "thé")
+
+
+@pytest.mark.parametrize("classes", [("狗", "猫"), ("Кот", "Пёс"), ("m²", "m³"), ("007", "08"), ("dog", "hot dog")])
+def test_labels_in_a_table_keep_their_letters(tmp_path, classes):
+    labelled(tmp_path, classes)
+    assert load_dataset(str(tmp_path)).classes == classes
+
+
+@pytest.mark.parametrize("parts", [("",), ("train/", "valid/", "test/")])
+@pytest.mark.parametrize("within", ["", "clip{at}/"])
+@pytest.mark.parametrize(
+    "classes",
+    [
+        ("invalid", "valid"),
+        ("blurry", "invalid", "valid"),
+        ("mask", "no_mask"),
+        ("cap", "mask", "scarf"),
+        ("incorrect_mask", "with_mask", "without_mask"),
+        ("0", "00", "000", "1.0"),
+    ],
+)
+def test_a_folder_among_class_folders_is_a_class_under_its_own_name(tmp_path, classes, within, parts):
+    for i in EVERY:  # each class counts its files from 0
+        at, number = i % len(classes), i // len(classes)
+        pictures(tmp_path, f"{parts[number % len(parts)]}{classes[at]}/{within.format(at=at)}{number}.png", [i])
+    dataset = load_dataset(str(tmp_path))
+    assert (dataset.classes, len(dataset)) == (classes, 48) and dataset.is_test.any() == bool(parts[1:])
+
+
+@pytest.mark.parametrize("name", ["test", "images", "prediction"])
+def test_a_doubtful_folder_is_a_class_within_parts_or_when_asked(tmp_path, name):
+    for root, parts, reading in (("a", [""], Reading(labels="folders")), ("b", ["train/", "test/"], Reading())):
+        for i in EVERY:
+            pictures(tmp_path / root, f"{parts[i % len(parts)]}{('cat', 'dog', name)[i % 3]}/{i}.png", [i])
+        dataset = load_dataset(str(tmp_path / root), reading)
+        assert (dataset.classes, len(dataset)) == (("cat", "dog", name), 48)
+
+
+def test_one_hot_columns_keep_their_capitals_and_a_middle_column_can_be_named(tmp_path):
+    pictures(tmp_path, "p{i}.png", EVERY)
+    text(tmp_path / "m.csv", [["file", "Coat Rack", "Top Hat"], *([f"p{i}.png", i % 2, 1 - i % 2] for i in EVERY)])
+    assert load_dataset(str(tmp_path)).classes == ("Coat Rack", "Top Hat")
+    text(tmp_path / "m.csv", ([f"p{i}.png", i % 3, f"k{Y[i]}", i % 5, i % 2] for i in EVERY))
+    assert load_dataset(str(tmp_path), Reading(label_column="2")).classes == ("k0", "k1", "k2", "k3")
 
 
 def test_class_names_are_kept_as_they_are(tmp_path):

@@ -34,6 +34,17 @@ def test_a_cgroups_cap_holds_from_above_and_refuses_data(tmp_path, monkeypatch, 
         load_dataset(str(npz(tmp_path, x=np.zeros((40, 9, 9)), y=np.arange(40) % 2)))
 
 
+@pytest.mark.parametrize(("quota", "cores"), [(300_000, 3), (-1, 8)])
+def test_a_nested_quota_of_cgroups_v1_limits_the_cores(tmp_path, monkeypatch, quota, cores):
+    (group := tmp_path / "cpu,cpuacct/job").mkdir(parents=True)
+    (group / "cpu.cfs_quota_us").write_text(f"{quota}\n"), (group / "cpu.cfs_period_us").write_text("100000\n")
+    (tmp_path / "own").write_text("3:cpu,cpuacct:/job/step")
+    monkeypatch.setattr(machine, "CGROUPS", tmp_path)
+    monkeypatch.setattr(machine, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr("loky.cpu_count", lambda: 8)
+    assert machine.cores() == cores
+
+
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
 def test_the_cores_are_those_of_the_affinity():
     allowed = os.sched_getaffinity(0)

@@ -57,7 +57,7 @@ def hub_files(tmp_path_factory):
 def hub(hub_files, monkeypatch, tmp_path):
     """Serves a ResNet-18 of random weights as if from the Hub. A file that is taken out of the dict cannot be had."""
     files = {name: hub_files / name for name in ("config.json", "model.safetensors")}
-    monkeypatch.setattr("depthlaw.engines.pytorch.hub.hf_hub_download", lambda name, file: files[file])
+    monkeypatch.setattr("depthlaw.engines.pytorch.hub.hf_hub_download", lambda name, file, revision: files[file])
     monkeypatch.chdir(tmp_path)
     return files
 
@@ -276,3 +276,19 @@ def test_find_says_how_many_blocks_are_enough_within_the_budget(cli, tmp_path):
     assert [arm.depth for arm in found.report_set.reports[0].arms] == [1, 2, 3, 4, 5, 6]
     assert json.loads(cli("predict", "f", "--data", "few.npz", "--json").stdout)["accuracy"] > 0.7
     assert "is frozen" in cli(*words, "--epochs", 3).stderr
+
+
+def test_a_cached_model_needs_no_hub_and_its_study_keeps_to_its_commit(hub_files, monkeypatch, tmp_path):
+    cache = tmp_path / f"cache/models--{MODEL.replace('/', '--')}"
+    (cache / "refs").mkdir(parents=True)
+    for commit, weights in (("a" * 40, "model.safetensors"), ("b" * 40, "other.safetensors")):
+        (folder := cache / "snapshots" / commit).mkdir(parents=True)
+        (folder / "config.json").symlink_to(hub_files / "config.json")
+        (folder / "model.safetensors").symlink_to(hub_files / weights)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cache.parent))
+    monkeypatch.setattr("depthlaw.engines.pytorch.hub.hf_hub_download", lambda *_, **__: pytest.fail("asked the Hub"))
+    (cache / "refs/main").write_text("a" * 40)
+    first = depthlaw.run_sweep(**QUICK, depths=[1], out=tmp_path / "s")
+    assert json.loads((tmp_path / "s/study.json").read_text())["revision"] == "a" * 40
+    (cache / "refs/main").write_text("b" * 40)
+    assert depthlaw.load(tmp_path / "s").trained().card.acc == first.recommendation.acc

@@ -228,3 +228,54 @@ def test_help_and_editors_are_shown_every_keyword(function, options):
     assert {*options.model_fields, "test"} <= inspect.signature(function).parameters.keys()
     assert all(f"{key}: " in pydoc.render_doc(function) for key in options.model_fields)
     assert STUB.read_text() == stub(), "run make findings"
+
+
+def test_a_loader_gives_the_items_that_its_sampler_can_draw():
+    torch = pytest.importorskip("torch")
+    data, kept = torch.utils.data, list(range(150))
+
+    def endless():
+        while True:
+            yield from np.random.default_rng().choice(kept, 7)
+
+    class Endless:
+        __iter__ = staticmethod(endless)
+
+    weights = [1 + 9 * (at % 2) for at in kept] + [0] * 50
+    expected = load_dataset((X[:150], NAMES[:150])).sha256
+    for options in (
+        {"sampler": range(150)},
+        {"sampler": data.RandomSampler(kept, num_samples=20)},
+        {"sampler": data.WeightedRandomSampler(weights, 200)},
+        {"sampler": Endless()},
+        {"batch_sampler": [kept[:70], kept[70:]]},
+        {"sampler": data.BatchSampler(kept, 16, False), "batch_size": None},
+        {"sampler": torch.arange(150), "batch_size": 16, "drop_last": True},
+    ):
+        assert load_dataset(data.DataLoader(Photos(), **options)).sha256 == expected, options
+
+
+def test_joined_datasets_keep_their_own_names_and_minus_one_is_a_label():
+    data = pytest.importorskip("torch.utils.data")
+
+    def part(chosen, labels, classes):
+        dataset = data.StackDataset(X[chosen], labels)
+        dataset.classes = classes
+        return dataset
+
+    backwards = part(slice(100, None), 9 - Y[100:], CLASSES[::-1])
+    joined = data.ConcatDataset([part(slice(100), Y[:100], CLASSES), data.Subset(backwards, range(100))])
+    found, expected = load_dataset(data.DataLoader(joined)), load_dataset((X, NAMES))
+    assert (found.sha256, found.classes) == (expected.sha256, expected.classes)
+    signs = load_dataset(part(slice(None), Y % 2 * 2 - 1, ["no", "yes"]))
+    assert (len(signs), signs.classes) == (200, ("-1", "1"))
+
+
+def test_undecoded_rows_are_read_and_a_corrupt_one_is_named():
+    datasets = pytest.importorskip("datasets")
+    raw = from_hugging_face().cast_column("photo", datasets.Image(decode=False))
+    assert load_dataset(raw).sha256 == load_dataset((X, NAMES)).sha256
+    spoiled = raw.map(lambda _, at: {"photo": {"bytes": b"<html>", "path": None}} if at == 7 else _, with_indices=True)
+    for each in (spoiled, spoiled.cast_column("photo", datasets.Image())):
+        with pytest.raises(DepthlawError, match=r"(item|image) 7 of data cannot be read"):
+            load_dataset(each)

@@ -90,7 +90,7 @@ def test_a_last_batch_of_one_image_and_a_test_set_that_chooses_nothing(tmp_path)
     for spoiled in (False, True):
         data = own_data(tmp_path, spoiled)
         job = Job(data=data, n_train=33, batch=16, epochs=2, device="cpu", out=tmp_path / str(spoiled))
-        assert job.record.split == "stratified" and job.dataset.stratified.like_test == 0
+        assert job.record.split == "separated" and job.dataset.pool("separated").like_test == 0
         assert [share for epoch, share in job.train() if not epoch] == [0.25, 0.5, 0.75, 1]
     assert weights_in(tmp_path / "False") == weights_in(tmp_path / "True")
     assert evaluate(tmp_path / "True", str(tmp_path / "data.npz")).images == 12

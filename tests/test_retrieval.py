@@ -130,7 +130,7 @@ def hub(tmp_path, monkeypatch):
     """Loads a small ResNet as if it were on the Hub, with changes to its config."""
     weights = seeded_model(Architecture.named(18, layers=[1, 1, 1, 1], classes=7), 0).state_dict()
     card = {"input_size": [3, 64, 64], "mean": [0] * 3, "std": [1] * 3, "crop_pct": 1, "interpolation": "bicubic"}
-    monkeypatch.setattr("depthlaw.engines.pytorch.hub.hf_hub_download", lambda name, file: tmp_path / file)
+    monkeypatch.setattr("depthlaw.engines.pytorch.hub.hf_hub_download", lambda name, file, revision: tmp_path / file)
 
     def load(num_classes=7, global_pool="avg", **arguments):
         config = {"architecture": "resnet18", "num_classes": num_classes, "global_pool": global_pool}

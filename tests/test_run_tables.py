@@ -3,8 +3,10 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
+import depthlaw
 from depthlaw.errors import DepthlawError
 from depthlaw.report.as_json import describe_set
 from depthlaw.report.collect import collect
@@ -123,7 +125,7 @@ def test_three_points_and_no_repeats_show_no_noise(tmp_path):
     ("rows", "flags", "message"),
     [
         ([["n", "depth", "acc"], *RUNS], {}, "no column named grid. Give --size one of: n, depth, acc"),
-        ([["grid", "depth", "acc"], *RUNS, [7, 0, 0.5]], {}, "line 53: depth is 0, not a positive number"),
+        ([["grid", "depth", "acc"], *RUNS, [7, -1, 0.5]], {}, "line 53: depth is -1, not a positive number"),
         ([["grid", "depth", "acc"], [7, 1, "high"]], {}, "line 2: acc is high"),
         ([["grid", "depth", "acc"]], {}, "no finished run"),
         ([["grid", "depth", "value"], *RUNS], {"score": "value"}, "Give --lowest"),
@@ -142,3 +144,20 @@ def test_our_own_csv_reads_back_study_by_study(cli, tmp_path):
         assert [(a["acc"], a["macs"]) for a in ours["arms"].values()] == [
             (a["acc"], a["macs"]) for a in theirs["arms"].values()
         ]
+
+
+def test_a_baseline_of_no_layers_is_left_out_and_counted():
+    frame = pd.DataFrame([*RUNS, [7, 0, 0.5]], columns=["grid", "depth", "acc"])
+    found, clean = (depthlaw.analyse(each).to_dict() for each in (frame, frame[:-1]))
+    assert found["law"] == clean["law"] and "Left out 1 row of depth 0" in found["cautions"][0]
+
+
+def test_models_that_are_larger_than_their_nominal_size_get_a_caution():
+    frame = pd.DataFrame(RUNS, columns=["grid", "depth", "acc"])
+    for params, is_cautioned in (
+        (frame.grid * 1000 * np.where(frame.depth == frame.depth.min(), 1.38, 1), True),
+        (frame.grid * 1000 + frame.depth, False),
+        (frame.grid**2 * frame.depth, False),
+    ):
+        cautions = " ".join(depthlaw.analyse(frame.assign(params=params)).to_dict()["cautions"])
+        assert ("by up to 38% in params" in cautions) == ("params" in cautions) == is_cautioned

@@ -85,7 +85,7 @@ def test_groups_stay_on_one_side_and_classes_keep_their_shares(seed):
         and parts.test.tolist() == np.flatnonzero(test).tolist()
     )
     assert all(size in (None, len(part)) for size, part in zip(sizes, (parts.train, parts.held_out), strict=True))
-    shares = np.bincount(labels[dataset.stratified.order]) / len(dataset.stratified)
+    shares = np.bincount(labels[dataset.pool("stratified").order]) / len(dataset.pool("stratified"))
     for part in (parts.train, parts.held_out):
         assert np.bincount(labels[part]) == pytest.approx(shares * len(part), abs=5)
 
@@ -143,11 +143,11 @@ def test_the_test_folder_and_its_near_copies_are_never_trained_on(cli, tmp_path)
     said = " ".join(
         cli("sweep", "--data", "in", "--grids", 7, "--dry-run", "--preview", "in/figures/p.png").stdout.split()
     )
-    assert "Left out 3" in said and "near a test image" in said and "Split stratified" in said and "60 to test" in said
+    assert "Left out 3" in said and "near a test image" in said and "Split separated" in said and "60 to test" in said
     assert f"Classes 0 ({(RANDOM == 0).sum() + (RANDOM[::10] == 0).sum()}), 1 (" in said
     assert "that depthlaw wrote: figures/p.png" in " ".join(load_dataset(str(tmp_path / "in")).notes)
     for data in (tmp_path / "in", "sample"):
-        assert Find({"data": data, "out": tmp_path / "f"}).search.setups[0].settings.split == "stratified"
+        assert Find({"data": data, "out": tmp_path / "f"}).search.setups[0].settings.split == "separated"
 
 
 def patients(folder, form):
@@ -222,7 +222,7 @@ def test_a_pooled_study_of_your_own_data_is_found_extended_and_advised_as_pooled
     assert "split" not in pooled.folder.name and pooled.manifest.format == 1
     assert len(sweep(data=path, out=pooled.folder, **BRIEF | {"seeds": [1]}).runs) == 2
     fair = sweep(data=path, **BRIEF)
-    assert (fair.settings.split, fair.manifest.format) == ("stratified", 3) and fair.folder != pooled.folder
+    assert (fair.settings.split, fair.manifest.format) == ("separated", 4) and fair.folder != pooled.folder
     first, second = (json.loads(cli("report", each.folder, "--json").stdout) for each in (pooled, fair))
     assert "pooled" in shlex.split(first["next"]["command"]) and "--split" not in second["next"]["command"]
     assert "near-copies" in " ".join(first["cautions"]) and "near-copies" not in " ".join(second["cautions"])

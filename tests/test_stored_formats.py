@@ -1,4 +1,4 @@
-"""Files that a format wrote must open, whole, in every later depthlaw. Never regenerate tests/format1, 2 or 3."""
+"""Files that a format wrote must open, whole, in every later depthlaw. Never regenerate tests/format*."""
 
 import json
 import shutil
@@ -10,6 +10,7 @@ import pytest
 from depthlaw.data.builtin.fashion import load_sample
 from depthlaw.report.collect import collect
 from depthlaw.sweep import sweep
+from tests.formats import clips, oblong_photos
 from tests.helpers import SMALL
 
 STORED = Path(__file__).with_name("format1")
@@ -82,3 +83,25 @@ def test_a_checkpoint_and_an_index():
     encoder, index = load_encoder(str(STORED / "net")), load_index(STORED / "index.safetensors")
     assert encoder.fingerprint() == index.record.fingerprint and index.names[3] == "image 3 (T-shirt/top)"
     np.testing.assert_allclose(embed(encoder, load_sample().images[:4], "cpu"), index.embeddings, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["icons", "deep"])
+def test_a_format_3_study_of_cropped_photos_verifies_extends_and_exports(cli, tmp_path, name):
+    sample = load_sample()
+    oblong_photos(tmp_path / name, sample.images[::50, ..., 0], sample.labels[::50], deep=name == "deep")
+    shutil.copytree(STORED.with_name("format3") / name, tmp_path / "s")
+    flags = f"--data {name} --grids 7 --depths 2 --epochs 8 --batch 16 --channels 4 --lr 0.01 --out s".split()
+    assert "1 stored, 1 to train" in " ".join(cli("sweep", *flags).stdout.split())
+    assert "2 runs gave the stored bits" in cli("verify", "s", "--all", "--data", name).stdout
+    assert "cut out its centre" in " ".join(cli("export", "s", "--depth", 2).stdout.split())
+    assert "other settings: data is" in cli("sweep", *flags, "--fit", "squeeze").stderr
+
+
+def test_a_format_4_study_of_sequences_and_its_model(cli, tmp_path):
+    stored, (x, y, _) = STORED.with_name("format4"), clips()
+    np.savez(tmp_path / "clips.npz", x=x, y=y)
+    (report,) = collect([stored / "study"]).reports
+    assert (report.series.settings.split, len(set(report.arms[0].groups))) == ("separated", 13)
+    assert cli("verify", stored / "study", "--data", "clips.npz").returncode == 0
+    found = json.loads(cli("predict", stored / "model.onnx", "--data", "clips.npz", "--json").stdout)
+    assert found["accuracy"] == pytest.approx(0.6925, abs=3e-3)

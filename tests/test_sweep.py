@@ -177,7 +177,7 @@ def test_a_damaged_run_is_set_aside_and_trained_again(tmp_path):
 
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):
     sweep(**SMALL, out=tmp_path)
-    (tmp_path / "runs/g7-d1-s0.json").write_text('{"format": 4}')
+    (tmp_path / "runs/g7-d1-s0.json").write_text('{"format": 5}')
     for read in (lambda: open_study(tmp_path), lambda: sweep(**SMALL, out=tmp_path)):
         with pytest.raises(DepthlawError, match="Upgrade depthlaw"):
             read()

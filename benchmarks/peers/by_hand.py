@@ -106,8 +106,8 @@ def train(
 
 
 def _final(dataset: Dataset, macs: int, candidate: Candidate, deadline: float) -> Outcome:
-    usable, test = set_test_aside(dataset, "stratified")
-    data = at_grid(dataset, Split(pool_of(dataset, "stratified").order[:usable], test, test[:0]), candidate.grid)
+    usable, test = set_test_aside(dataset, "separated")
+    data = at_grid(dataset, Split(pool_of(dataset, "separated").order[:usable], test, test[:0]), candidate.grid)
     return train(dataset, data, macs, candidate, deadline - time.monotonic())
 
 
@@ -125,9 +125,9 @@ def with_optuna(dataset: Dataset, macs: int, deadline: float) -> Outcome:
     """Searches from the sensible network with TPE and median pruning, and then trains the best trial for the rest."""
     import optuna
 
-    seconds, usable = SEARCH_SHARE * (deadline - time.monotonic()), set_test_aside(dataset, "stratified")[0]
+    seconds, usable = SEARCH_SHARE * (deadline - time.monotonic()), set_test_aside(dataset, "separated")[0]
     train_part, validation = np.split(
-        pool_of(dataset, "stratified").order[:usable], [-min(VALIDATION_IMAGES, usable // 3)]
+        pool_of(dataset, "separated").order[:usable], [-min(VALIDATION_IMAGES, usable // 3)]
     )
     data_at = cache(lambda grid: at_grid(dataset, Split(train_part, validation, validation[:0]), grid))
 

@@ -67,9 +67,14 @@ def in_each_currency(arms: Sequence[Arm], curve: Curve, peak: BestSet, budget: B
 def recommend(arms: Sequence[Arm], goal: Goal) -> Arm | None:
     """The cheapest arm within the budget whose mean is within the margin of the best such arm.
 
-    The cheapest has the fewest multiplies. Ties go by stored values, then grid, then depth.
+    The cheapest has the fewest multiplies. Ties go by stored values, then grid, then depth. Models that were sized
+    to one target are equally cheap, whatever the rounding of their widths, so among those the best mean wins.
     """
     means = {arm: arm.mean for arm in arms if arm.mean is not None and arm.is_within(goal)}
     enough = max(means.values(), default=0) - goal.margin
-    near = (arm for arm, mean in means.items() if at_least(mean, enough))
-    return min(near, key=lambda arm: (arm.macs or np.inf, arm.values or np.inf, arm.grid, arm.depth), default=None)
+    near = [arm for arm, mean in means.items() if at_least(mean, enough)]
+    near.sort(key=lambda arm: (arm.macs or np.inf, arm.values or np.inf, arm.grid, arm.depth))
+    if not near or not (near[0].filled and near[0].macs):
+        return next(iter(near), None)
+    target = near[0].macs / near[0].filled
+    return max((arm for arm in near if arm.filled and at_least(target, arm.macs or 0)), key=means.__getitem__)

@@ -56,6 +56,8 @@ class Arm:
     """The number of each held-out image's group, if some are near-copies or related, and so not independent."""
     resizing_macs: int = 0
     """An exported model adds these multiplies to `macs`, to bring an image to the grid."""
+    filled: float | None = None
+    """The share that it uses of a target for the cost. It is below 1 only since widths are whole numbers."""
 
     def is_within(self, budget: Budget) -> bool:
         """Whether the exported model would be within the budget."""

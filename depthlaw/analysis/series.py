@@ -11,11 +11,11 @@ import numpy as np
 from depthlaw.analysis.noise import Arm
 from depthlaw.compute.training import RunGroup
 from depthlaw.data.averaging import resizing_macs
-from depthlaw.model.network import Sight
+from depthlaw.model.network import Network, Sight
 from depthlaw.model.scores import unpack_labels
 from depthlaw.settings.sweep import RunKey, Settings
 from depthlaw.store.experiment import Choice, ExperimentManifest, Variant
-from depthlaw.store.final import Final, final_in
+from depthlaw.store.final import Final, final_in, latest_final_in
 from depthlaw.store.study import Manifest, Run, Study
 from depthlaw.store.trials import Trials
 
@@ -38,6 +38,8 @@ class Series:
     """All the variants of the experiment, with this one."""
     final: Final | None = None
     """The final run, if these are the short runs of `find`."""
+    latest_final: Final | None = None
+    """The same, or that of an earlier `find` in the folder if the last one was stopped before it had one."""
 
     @property
     def manifest(self) -> Manifest:
@@ -112,6 +114,12 @@ def _work(manifest: Manifest, grid: int, depth: int) -> float:
     return RunGroup(manifest.settings, manifest.network(grid, depth), (0,), manifest.images()).work
 
 
+def _filled(settings: Settings, network: Network) -> float | None:
+    """The share of its target for the cost that a network uses, if it has one."""
+    costs = ((network.macs, settings.macs_target), (network.values, settings.values_target))
+    return max((cost / target for cost, target in costs if target), default=None)
+
+
 def _arm(manifest: Manifest, runs: list[Run]) -> Arm:
     network, images = manifest.network(runs[0].grid, runs[0].depth), manifest.settings.n_test
     accuracies = tuple(run.score for run in runs if run.score is not None)
@@ -133,6 +141,7 @@ def _arm(manifest: Manifest, runs: list[Run]) -> Arm:
         macs=network.macs,
         resizing_macs=resizing_macs(manifest.data.shape, network.grid, manifest.settings.detail),
         channels=network.channels,
+        filled=_filled(manifest.settings, network),
         diverged=len(runs) - len(accuracies),
         accuracies=accuracies,
         hits=hits,
@@ -153,9 +162,8 @@ def series_of(results: Study | Trials) -> list[Series]:
         if studies := [results.studies[name] for name in variant.folders() if name in results.studies]:
             runs = _runs_of(variant, studies)
             missing = missing_runs(results, variant)
-            found.append(
-                Series(results.folder, studies, runs, missing, results.experiment, variant, found, final_in(results))
-            )
+            finals = final_in(results), latest_final_in(results)
+            found.append(Series(results.folder, studies, runs, missing, results.experiment, variant, found, *finals))
     return found
 
 

@@ -47,6 +47,7 @@ def export(
     from depthlaw.analysis.series import series_of
     from depthlaw.deploy.export import (
         check_target,
+        choice_caution,
         choose_run,
         export_config,
         find_data,
@@ -55,6 +56,7 @@ def export(
         training_images,
         write_model,
     )
+    from depthlaw.deploy.int8 import loss_caution
     from depthlaw.deploy.onnx_files import OnnxModel
     from depthlaw.deploy.predict import open_model
     from depthlaw.model.code import ModelCode
@@ -71,7 +73,9 @@ def export(
         model: Any = open_model(path)
         images = resnet_images(path, data, reading) if int8 else None
     else:
-        study, run = choose_run(series_of(open_results(path)), config)
+        study, run = choose_run(found := series_of(open_results(path)), config)
+        if caution := choice_caution(found, run):
+            say(console, caution, "yellow")
         code = ModelCode.of(function) if function else None
         dataset = cache(lambda: find_data(study, data, reading))
         if model := stored_model(study, run, code):
@@ -84,9 +88,14 @@ def export(
     say(console, f"Wrote {to}. It takes float32 [image, {channels}, {height}, {width}] from 0 to 1, and gives logits.")
     black, white = model.card.value_range
     say(console, f"In the data that it was trained on, 0 stands for a pixel of {black:g} and 1 for {white:g}.")
+    how = "scale the whole of it" if model.card.fit == "squeeze" else "cut out its centre and scale that"
+    say(console, f"For a photo of another shape, {how} to {height}x{width}, as predict does.")
     say(console, _cost_sentence(model, to, content))
     if images:
-        say(console, _int8_sentence(model.card, OnnxModel(content, to).card, len(images.parts.held_out)), "bold")
+        cards = model.card, OnnxModel(content, to).card
+        say(console, _int8_sentence(*cards, len(images.parts.held_out)), "bold")
+        if caution := loss_caution(*cards):
+            say(console, caution, "yellow")
 
 
 def _cost_sentence(model: "Model", path: Path, content: bytes) -> str:
@@ -149,6 +158,7 @@ def predict(
     It prints each image's class and that class's probability, and if the images have labels, the accuracy, each
     class's recall and a confusion matrix.
     """
+    from depthlaw.deploy.found import model_caution
     from depthlaw.deploy.predict import open_model, predict
     from depthlaw.model.code import ModelCode
     from depthlaw.report.classes import class_table
@@ -158,6 +168,7 @@ def predict(
         check_replaceable(csv, PREDICTIONS)
     model = open_model(path, ModelCode.of(function) if function else None)
     found = predict(model, data, take_reading(flags), scale, all_classes)
+    found.notes.extend(filter(None, [model_caution(path)]))
     columns, accuracy, confusion = found.all_columns(), found.accuracy(), found.confusion()
     balanced = found.balanced_accuracy() if model.card.balanced_acc is not None else None
     rows = list(zip(*columns.values(), strict=True))

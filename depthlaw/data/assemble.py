@@ -9,7 +9,7 @@ from depthlaw.data.bounds import MAX_IMAGES, check_at_most
 from depthlaw.data.dataset import Dataset
 from depthlaw.data.formats.photo_sets import decode_photos
 from depthlaw.data.groups import by_key, joined
-from depthlaw.data.labels import in_natural_order, is_whole, number_classes
+from depthlaw.data.labels import in_natural_order, is_whole, number_classes, padded_numbers
 from depthlaw.data.names import Role
 from depthlaw.data.pieces import Ledger, Piece
 from depthlaw.data.pixels import check_one_scale, standard_pixels
@@ -17,19 +17,16 @@ from depthlaw.errors import DepthlawError
 from depthlaw.support.terminal import some_of
 
 CHUNK_BYTES = 1 << 24
+CACHE_LINE = 64
 
 
-def assemble(
-    name: str, source: object, pieces: Sequence[Piece], ledger: Ledger, photo_side: int | None = None, grid: int = 0
-) -> Dataset:
+def assemble(name: str, source: object, pieces: Sequence[Piece], ledger: Ledger) -> Dataset:
     """The labelled images in the order given, with the training pieces first."""
-    pieces = _labelled(source, sorted(pieces, key=lambda piece: piece.roles.min()), ledger)
+    pieces = _labelled(source, _numbered_alike(sorted(pieces, key=lambda piece: piece.roles.min())), ledger)
     check_at_most(source, sum(map(len, pieces)), MAX_IMAGES, "images")
     labels, classes = number_classes(source, np.concatenate([piece.labels for piece in pieces]))
     if all(piece.images.dtype == object for piece in pieces):
-        images = decode_photos(
-            source, np.concatenate([piece.images for piece in pieces]).tolist(), ledger, side=photo_side, grid=grid
-        )
+        images = decode_photos(source, np.concatenate([piece.images for piece in pieces]).tolist(), ledger)
     else:
         for piece in pieces:
             if piece.images.shape[1:] != pieces[0].images.shape[1:]:
@@ -47,9 +44,37 @@ def assemble(
         titles,
         test,
         value_range=value_range,
-        groups=_named_groups(pieces),
+        groups=_named_groups(pieces, 3),
+        sure_groups=_named_groups(pieces, 2),
         enlarged_from=ledger.enlarged_from,
+        fit=ledger.framing.fit,
+        orders=_orders(pieces),
     )
+
+
+def _orders(pieces: Sequence[Piece]) -> np.ndarray:
+    """[image, order]: each image's place by its row, and for image files also by its path and by its name alone."""
+    rows = [np.arange(len(piece)) if piece.places is None else piece.places for piece in pieces]
+    orders = [np.lexsort((np.concatenate(rows), np.arange(len(rows)).repeat(list(map(len, rows)))))]
+    if all(piece.images.dtype == object for piece in pieces):
+        paths = [padded_numbers("/".join(file.route)) for piece in pieces for file in piece.images]
+        for keys in (paths, [path.rpartition("/")[2] for path in paths]):
+            orders.append(np.array(sorted(range(len(keys)), key=keys.__getitem__)))
+    return np.stack([np.argsort(order) for order in orders], axis=1)
+
+
+def _numbered_alike(pieces: Sequence[Piece]) -> Sequence[Piece]:
+    """Gives a class that is 03 in one file or part and 3 in another its first name, unless one part has both."""
+    parts = [set(piece.labels[piece.roles == role]) for piece in pieces for role in np.unique(piece.roles)]
+    numbers = [[name for name in part if is_whole(name)] for part in parts]
+    if any(len(set(map(int, names))) < len(names) for names in numbers):
+        return pieces
+    first = {int(name): name for names in reversed(numbers) for name in names}
+    other = {name: first[int(name)] for names in numbers for name in names if name != first[int(name)]}
+    return [
+        replace(piece, labels=np.array([other.get(name, name) for name in piece.labels], object)) if other else piece
+        for piece in pieces
+    ]
 
 
 def _labelled(source: object, pieces: Sequence[Piece], ledger: Ledger) -> list[Piece]:
@@ -59,6 +84,12 @@ def _labelled(source: object, pieces: Sequence[Piece], ledger: Ledger) -> list[P
     # Classes numbered from 0 with no gap are one numbering, even if a sorted set was cut so that a part lacks some.
     if not known or (all(map(is_whole, every)) and set(map(int, every)) == set(range(len(every)))):
         known = every
+    if len(known) == 1 < len(every):
+        raise DepthlawError(
+            f"the training part of {source} has only the class {min(known)}. The others "
+            f"({some_of(in_natural_order(every - known))}) are only in its test part. Move some of those images to the "
+            "training part, or give the test part alone as --data."
+        )
     kept = []
     for piece in pieces:
         usable, blank = np.array([label in known for label in piece.labels]), piece.labels == ""
@@ -71,9 +102,12 @@ def _labelled(source: object, pieces: Sequence[Piece], ledger: Ledger) -> list[P
     return kept
 
 
-def _named_groups(pieces: Sequence[Piece]) -> np.ndarray | None:
-    keys = np.concatenate([np.full((len(p), 2), "", object) if p.groups is None else p.groups for p in pieces])
-    return joined(*map(by_key, keys.T)) if (keys != "").any() else None
+def _named_groups(pieces: Sequence[Piece], kinds: int) -> np.ndarray | None:
+    """The grouping by the first few of the kinds of key in `Piece.groups`, or None if no image has any key."""
+    if all(piece.groups is None for piece in pieces):
+        return None
+    keys = np.concatenate([np.full((len(p), 3), "", object) if p.groups is None else p.groups for p in pieces])
+    return joined(*map(by_key, keys.T[:kinds])) if (keys != "").any() else None
 
 
 def _as_rows(images: np.ndarray) -> np.ndarray:
@@ -84,7 +118,7 @@ def _as_rows(images: np.ndarray) -> np.ndarray:
 def _rearranged(dataset: Dataset, indices: np.ndarray) -> Dataset:
     """`dataset.only(indices)`, but in the memory of `dataset`, which is spoiled. Its images must be contiguous."""
     flat = dataset.images.reshape(len(dataset), -1)
-    step = max(1, CHUNK_BYTES // len(dataset))
+    step = max(CACHE_LINE, CHUNK_BYTES // len(dataset))
     for start in range(0, flat.shape[1], step):
         flat[: len(indices), start : start + step] = flat[indices, start : start + step]
     rest = replace(dataset, images=dataset.images[:, :0]).only(indices)
@@ -137,6 +171,7 @@ def without_copies(source: object, dataset: Dataset, ledger: Ledger) -> Dataset:
         classes=tuple(dataset.classes[label] for label in present),
         official_test=test if 0 < test[kept].sum() < len(kept) else None,
         groups=None if dataset.groups is None else joined(dataset.groups, firsts),
+        sure_groups=None if dataset.sure_groups is None else joined(dataset.sure_groups, firsts),
     )
     return _rearranged(merged, kept)
 

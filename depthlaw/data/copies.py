@@ -2,10 +2,12 @@
 
 Each image becomes a vector of whole numbers: its 16 x 16 grey thumbnail, centred and scaled to one length. Two images
 are near if those vectors, or one and the other's mirror image, lie within a distance that means a correlation of 0.99.
-A k-d tree on a few principal components proposes pairs. It can lose none, since projecting only shortens a distance,
-so its rounding decides nothing.
+
+`NearCopies` serves the stratified split. A k-d tree on a few principal components proposes pairs. It can lose none,
+since projecting only shortens a distance, so its rounding decides nothing. Its time grows faster than the images do.
 """
 
+import math
 from collections.abc import Iterator
 from itertools import chain
 
@@ -13,6 +15,7 @@ import numpy as np
 
 from depthlaw.data.averaging import area_sums
 from depthlaw.support import machine
+from depthlaw.support.deadlines import check_in_time, in_time
 
 SIDE = 16
 LENGTH = 2048
@@ -22,24 +25,26 @@ NEAR = 2 * LENGTH**2 // 100
 COMPONENTS = 16
 MOST_PAIRS = 1 << 15
 """The number of pairs of images that are compared at a time."""
+IMAGES_A_STEP = 512
+SEARCHING = "the search for near-copies"
 
 
-def thumbnails(images: np.ndarray) -> np.ndarray:
+def thumbnails(images: np.ndarray, deadline: float = math.inf) -> np.ndarray:
     """Each image's normalised grey thumbnail, as int16 [image, row, column]. An image of one shade gets zeros."""
-    chunks = []
-    for sums in area_sums(images, np.arange(len(images)), SIDE):
-        grey = sums.sum(axis=1)
-        grey -= grey.min(axis=(1, 2), keepdims=True)
-        levels = np.round(grey * 4095 / np.maximum(grey.max(axis=(1, 2), keepdims=True), 1)).astype(np.int64)
-        centred = SIDE**2 * levels - levels.sum(axis=(1, 2), keepdims=True)
-        lengths = np.sqrt(np.maximum((centred**2).sum(axis=(1, 2), keepdims=True), 1))
-        chunks.append(np.round(centred * LENGTH / lengths).astype(np.int16))
-    return np.concatenate(chunks)
+    found = np.empty((len(images), SIDE**2), np.int16)
+    for some in in_time(SEARCHING, np.array_split(np.arange(len(images)), len(images) // IMAGES_A_STEP + 1), deadline):
+        grey = np.concatenate([sums.sum(axis=1) for sums in area_sums(images, some, SIDE)]).reshape(len(some), -1)
+        grey -= grey.min(axis=1, keepdims=True)
+        levels = np.rint(grey * 4095 / np.maximum(grey.max(axis=1, keepdims=True), 1))
+        centred = SIDE**2 * levels - levels.sum(axis=1, keepdims=True)
+        lengths = np.sqrt(np.maximum(np.einsum("ij,ij->i", centred, centred), 1))
+        found[some] = np.rint(centred * LENGTH / lengths[:, None])
+    return found.reshape(-1, SIDE, SIDE)
 
 
 class NearCopies:
-    def __init__(self, images: np.ndarray) -> None:
-        self.thumbnails = thumbnails(images)
+    def __init__(self, images: np.ndarray, deadline: float = math.inf) -> None:
+        self.thumbnails, self.deadline = thumbnails(images, deadline), deadline
         self.textured: np.ndarray = np.asarray(self.thumbnails.any(axis=(1, 2)))
         self.points = _projected(self.thumbnails)
 
@@ -73,6 +78,7 @@ class NearCopies:
         asking, among = asking[self.textured[asking]], among[self.textured[among]]
         tree, step = None, 1
         while len(asking := asking[~settled[asking]]):
+            check_in_time(SEARCHING, 0, self.deadline)
             if tree is None or 2 * settled[among].sum() > len(among):
                 among = among[~settled[among]]
                 tree = KDTree(self.points[among], leafsize=64)

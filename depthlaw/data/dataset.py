@@ -1,6 +1,7 @@
 """Labelled images in memory."""
 
 import hashlib
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,6 +10,11 @@ import numpy as np
 
 from depthlaw.data.copies import NearCopies
 from depthlaw.data.groups import Pool, by_key, joined, stratified_pool
+from depthlaw.data.near_pairs import NearPairs
+from depthlaw.data.separated import separated_pool
+from depthlaw.data.sequences import Looks, Sequences, shares_sequences
+from depthlaw.settings.reading import Fit
+from depthlaw.settings.sweep import GROUPING_SPLITS
 
 FEWEST_COMPARED_PIXELS = 16
 
@@ -31,8 +37,14 @@ class Dataset:
     """Sentences that say what was left out in reading it, and why."""
     groups: np.ndarray | None = None
     """For each image, the index of the first image of its group, or None if the files name no groups."""
+    sure_groups: np.ndarray | None = None
+    """The same without joining namesakes in different folders, which may be frames of clips that each count from 1."""
     enlarged_from: int | None = None
     """The photos' usual side, if they were read at a larger one for the sake of a grid."""
+    fit: Fit | None = "squeeze"
+    """How photos of another shape are brought to these images' shape: see `Framing`."""
+    orders: np.ndarray | None = None
+    """[image, order]: its place by row, by path and so on. It is None if the order says nothing of the images."""
     derived: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
     """What is dear to compute from the images is kept here, such as a pretrained network's features."""
 
@@ -41,10 +53,10 @@ class Dataset:
 
     def only(self, indices: np.ndarray) -> "Dataset":
         test = None if self.official_test is None else self.official_test[indices]
-        groups = None if self.groups is None else by_key(self.groups[indices])
-        return replace(
-            self, images=self.images[indices], labels=self.labels[indices], official_test=test, groups=groups
-        )
+        groups, sure = (None if each is None else by_key(each[indices]) for each in (self.groups, self.sure_groups))
+        orders = None if self.orders is None else self.orders[indices]
+        chosen = {"images": self.images[indices], "labels": self.labels[indices]}
+        return replace(self, **chosen, official_test=test, groups=groups, sure_groups=sure, orders=orders)
 
     @property
     def is_test(self) -> np.ndarray:
@@ -55,17 +67,63 @@ class Dataset:
         """Built-in sets are taken to have no near-copies, and images of a few pixels correlate by chance."""
         return not self.builtin and self.images[0, ..., 0].size >= FEWEST_COMPARED_PIXELS
 
-    @cached_property
-    def stratified(self) -> Pool:
-        """The images in the order in which the stratified split takes them."""
-        return stratified_pool(self.images if self._may_have_copies else None, self.labels, self.is_test, self.groups)
+    def _named_groups(self, sequences: Sequences | None = None) -> np.ndarray:
+        """The groups that the files name. Among sequences, namesakes in other folders are only a numbering."""
+        groups = self.sure_groups if sequences and self.sure_groups is not None else self.groups
+        return np.arange(len(self)) if groups is None else groups
 
-    def groups_among(self, indices: np.ndarray) -> np.ndarray:
+    def _sequences(self, deadline: float = math.inf) -> Sequences | None:
+        """The sequences within each class of the test part and of the rest, or None if their order shows none."""
+        if "sequences" not in self.derived and self.orders is not None and self._may_have_copies:
+            self.derived["looks"] = looks = Looks.of(self.images, deadline)
+            self.derived["sequences"] = Sequences.find(looks, self.labels, self.is_test, self.orders)
+        return self.derived.get("sequences")
+
+    def pool(self, split: str, deadline: float = math.inf) -> Pool:
+        """The images in the order in which a split that keeps groups takes them.
+
+        If finding that would take past the `deadline`, a `time.monotonic`, it is refused as soon as that is clear.
+        """
+        if ("pool", split) not in self.derived:
+            self.derived["pool", split] = (self._separated if split == "separated" else self._stratified)(deadline)
+        return self.derived["pool", split]
+
+    def _stratified(self, deadline: float) -> Pool:
+        copies = NearCopies(self.images, deadline) if self._may_have_copies else None
+        return stratified_pool(self.labels, self.is_test, self._named_groups(), copies)
+
+    def _separated(self, deadline: float) -> Pool:
+        labels, is_test = self.labels, self.is_test
+
+        def pool_with(sequences: Sequences | None) -> tuple[Pool, np.ndarray]:
+            named = self._named_groups(sequences)
+            groups = joined(named, sequences.groups) if sequences else named
+            pairs = NearPairs.among(self.images, groups, is_test, deadline) if self._may_have_copies else None
+            return separated_pool(labels, is_test, named, sequences, pairs), groups
+
+        pool, groups = pool_with(sequences := self._sequences(deadline))
+        # Stretches that repeat each other's images differ in style and not in source, as darkened copies of a set do.
+        if sequences and 4 * pool.bridging > len(pool) and 4 * (plain := pool_with(None))[0].bridging < pool.bridging:
+            pool, groups = plain
+        if "looks" not in self.derived or not is_test.any():
+            return pool
+        parts = np.sort(pool.order), np.flatnonzero(is_test)
+        return replace(pool, shares_with_test=shares_sequences(self.derived["looks"], labels, groups, *parts))
+
+    def groups_among(self, indices: np.ndarray, split: str) -> np.ndarray:
         """Numbers the groups of near-copies or related images that these images form, from 0."""
-        each = np.arange(len(indices))
-        named = each if self.groups is None else by_key(self.groups[indices])
-        near = NearCopies(self.images[indices]).first_members(each) if self._may_have_copies else each
-        return np.unique(joined(named, near), return_inverse=True)[1]
+        if split == "separated" and not self.is_test[indices].any():
+            groups = self.pool(split).groups_of(indices)
+            return np.arange(len(indices)) if groups is None else groups
+        sequences = self._sequences() if split == "separated" else None
+        named = self._named_groups(sequences)
+        groups = by_key((joined(named, sequences.groups) if sequences else named)[indices])
+        if self._may_have_copies:
+            # Each image joins only the first that it is near, since whole chains of near-copies would be too few.
+            pairs = NearPairs.among(self.images[indices], groups, self.is_test[indices])
+            np.minimum.at(firsts := np.arange(len(indices)), pairs.first, pairs.second)
+            groups = joined(groups, firsts)
+        return np.unique(groups, return_inverse=True)[1]
 
     @cached_property
     def sha256(self) -> str:
@@ -76,8 +134,10 @@ class Dataset:
         return digest.hexdigest()
 
     def identity(self, split: str) -> str:
-        """The hash by which a study knows its data. It covers the test part and the groups if the split uses them."""
+        """The hash by which a study knows its data. It covers what the split uses: the test part, groups and order."""
         facts = [np.packbits(self.official_test)] if split != "pooled" and self.official_test is not None else []
-        facts += [self.groups.astype("<i4")] if split == "stratified" and self.groups is not None else []
+        facts += [self.groups.astype("<i4")] if split in GROUPING_SPLITS and self.groups is not None else []
+        if split == "separated" and (sequences := self._sequences()):
+            facts += [sequences.groups.astype("<i4"), sequences.places.astype("<i4")]
         content = b"".join([self.sha256.encode(), *(each.tobytes() for each in facts)])
         return hashlib.sha256(content).hexdigest() if facts else self.sha256

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from depthlaw.data.averaging import area_sums, averaged_side
+from depthlaw.data.averaging import CHUNK_PIXELS, area_sums, averaged_side
 from depthlaw.data.averaging import averaging_matrix as averaging_matrix
 from depthlaw.data.dataset import Dataset
 from depthlaw.data.pixel_scale import PixelScale
@@ -81,8 +81,12 @@ class ScaledOnDemand:
         if not (is_ready := places < len(sums)).any():
             return self._gathered(self.indices[chosen], np.float32, self._scaled)
         images = np.empty((len(places), *self.shape[1:]), np.float32)
-        for at in np.flatnonzero(is_ready):
-            self._scaled_levels.take(sums[places[at]], out=images[at], mode="clip")
+        ready, step = np.flatnonzero(is_ready), max(1, CHUNK_PIXELS // 4 // images[0].size)
+        for some in (ready[start : start + step] for start in range(0, len(ready), step)):
+            if step > 1:
+                images[some] = self._scaled_levels.take(sums[places[some]], mode="clip")
+            else:  # a large image is worth a call of its own, which saves two copies
+                self._scaled_levels.take(sums[places[some[0]]], out=images[some[0]], mode="clip")
         if not is_ready.all():
             images[~is_ready] = self._gathered(self.indices[chosen][~is_ready], np.float32, self._scaled)
         return images

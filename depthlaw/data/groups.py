@@ -16,14 +16,19 @@ def by_key(keys: np.ndarray) -> np.ndarray:
     return np.where(keys == "", np.arange(len(keys)), firsts[which]) if keys.dtype == object else firsts[which]
 
 
-def joined(*groupings: np.ndarray) -> np.ndarray:
-    """The smallest groups that hold each group of all these groupings."""
+def connected(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The smallest groups of `count` images in which each image of `first` is with its partner in `second`."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    count, members = len(groupings[0]), np.concatenate(groupings)
-    links = coo_array((np.ones(len(members)), (np.arange(len(members)) % count, members)), (count, count))
+    links = coo_array((np.ones(len(first), bool), (first, second)), (count, count))
     return by_key(connected_components(links, directed=False)[1])
+
+
+def joined(*groupings: np.ndarray) -> np.ndarray:
+    """The smallest groups that hold each group of all these groupings."""
+    count, members = len(groupings[0]), np.concatenate(groupings)
+    return connected(count, np.arange(len(members)) % count, members)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +41,13 @@ class Pool:
     like_test: int = 0
     """How many images were left out for being near a test image, or in its group."""
     bridging: int = 0
-    """How many images were left out for being near-copies that would have joined too many named groups."""
+    """How many images were left out for being near-copies that would have joined too many groups."""
+    last_cut: int | None = None
+    """Each class that can be divided has a group after this place, so what is set aside starts here at the latest."""
+    stretched: int = 0
+    """How many images are in classes that keep their own order, so that whole stretches of it are held out."""
+    shares_with_test: bool = False
+    """Whether the data's own test part has images of the same sequences as these."""
 
     def __len__(self) -> int:
         return len(self.order)
@@ -60,19 +71,24 @@ class Pool:
         """The last place up to this one that divides no group."""
         return place if self.cuts is None or place < 0 else int(self.cuts[self.cuts <= place][-1])
 
+    def start_of_last(self, count: int) -> int:
+        """The place at which to cut the order, so as to set aside at least `count` images at its end."""
+        return self.cut_before(min(len(self) - count, self.last_cut or len(self)))
 
-def stratified_pool(
-    images: np.ndarray | None, labels: np.ndarray, is_test: np.ndarray, named: np.ndarray | None
-) -> Pool:
+
+def cuts_between(sizes: np.ndarray) -> np.ndarray | None:
+    """The `cuts` of a pool whose groups have these sizes."""
+    return np.cumsum([0, *sizes.tolist()]) if (sizes > 1).any() else None
+
+
+def stratified_pool(labels: np.ndarray, is_test: np.ndarray, named: np.ndarray, copies: NearCopies | None) -> Pool:
     """Orders the images so that every stretch has each class in its share, as far as whole groups allow.
 
-    `named` is the grouping that the files give. Near-copies among `images` add to it, unless those are None.
+    `named` is the grouping that the files give, to which any near-`copies` add.
     """
-    named = np.arange(len(labels)) if named is None else named
     members = np.flatnonzero(~np.isin(named, named[is_test]))
     firsts, bridges = named[members], np.zeros(0, bool)
-    if images is not None:
-        copies = NearCopies(images)
+    if copies:
         members = members[~copies.near_any(members, np.flatnonzero(is_test))]
         groups, near = by_key(named[members]), by_key(copies.first_members(members))
         firsts = joined(groups, near)
@@ -81,24 +97,32 @@ def stratified_pool(
         bridges &= np.isin(firsts, firsts[groups != np.arange(len(groups))])
         firsts = joined(groups, np.where(bridges, groups, near))[~bridges]
         members = members[~bridges]
-    order, sizes = _interleaved(by_key(firsts), labels[members])
-    cuts = np.cumsum([0, *sizes.tolist()]) if len(sizes) < len(order) else None
-    return Pool(members[order], cuts, int((~is_test).sum() - len(members) - bridges.sum()), int(bridges.sum()))
+    order, sizes, _ = interleaved(by_key(firsts), labels[members])
+    like_test = int((~is_test).sum() - len(members) - bridges.sum())
+    return Pool(members[order], cuts_between(sizes), like_test, int(bridges.sum()))
 
 
-def _interleaved(firsts: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """An order of the images, and the sizes of its groups.
+def interleaved(
+    firsts: np.ndarray, labels: np.ndarray, places: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """An order of the images, the sizes of its groups, and the number of images that were moved to its end.
 
     Each class's groups are shuffled and spread evenly along it. A group of several classes counts under its rarest.
+
+    The separated split gives `places`, by which groups are sorted where they are not -1. A group with over a third of
+    its class then comes first, so that it trains, and each class's last group is moved to the end.
     """
     groups, which, sizes = np.unique(firsts, return_inverse=True, return_counts=True)
     rarity = np.argsort(np.argsort(np.bincount(labels), stable=True))[labels]
     strata = rarity[groups]
     np.minimum.at(strata, which, rarity)
-    places = np.empty(len(groups))
-    shuffled = np.random.default_rng(0).permutation(len(groups))
-    by_stratum = shuffled[np.argsort(strata[shuffled], stable=True)]
+    shuffled, shares = np.random.default_rng(0).permutation(len(groups)), np.empty(len(groups))
+    keys, is_last = [strata], np.zeros(len(groups), bool)
+    if places is not None:
+        keys = [places[groups], np.where(3 * sizes > np.bincount(strata, sizes)[strata], -sizes, 0), strata]
+    by_stratum = shuffled[np.lexsort([key[shuffled] for key in keys])]
     for own in np.split(by_stratum, np.flatnonzero(np.diff(strata[by_stratum])) + 1):
-        places[own] = (np.cumsum(sizes[own]) - sizes[own] / 2) / sizes[own].sum()
-    ranked = shuffled[np.argsort(places[shuffled], stable=True)]
-    return np.argsort(np.argsort(ranked)[which], stable=True), sizes[ranked]
+        shares[own] = (np.cumsum(sizes[own]) - sizes[own] / 2) / sizes[own].sum()
+        is_last[own[1:][-1:]] = places is not None
+    ranked = shuffled[np.argsort((shares + is_last)[shuffled], stable=True)]
+    return np.argsort(np.argsort(ranked)[which], stable=True), sizes[ranked], int(sizes[is_last].sum())

@@ -5,6 +5,8 @@ from typing import Self
 from pydantic import Field
 
 from depthlaw.data.dataset import Dataset
+from depthlaw.settings.reading import Fit
+from depthlaw.settings.sweep import GROUPING_SPLITS
 from depthlaw.support.records import Record, is_absent
 
 
@@ -21,13 +23,18 @@ class DataInfo(Record):
     """Height, width and channels."""
     classes: tuple[str, ...]
     pool: int | None = Field(None, exclude_if=is_absent)
-    """With the stratified split, how many images the training and held-out parts can have together in any case."""
+    """With a split that keeps groups, how many images the training and held-out parts can have together in any case."""
     enlarged_from: int | None = Field(None, exclude_if=is_absent)
     """The photos' usual side, if they were read at a larger one."""
+    fit: Fit | None = Field(None, exclude_if=is_absent)
+    """How photos of another shape were brought to `shape`: see `Framing`."""
+    test_is_related: bool = Field(False, exclude_if=lambda value: not value)
+    """Whether the data's own test part has images of the same sequences as its training part."""
 
     @classmethod
     def of(cls, dataset: Dataset, split: str = "pooled") -> Self:
         _, height, width, channels = dataset.images.shape
+        pool = dataset.pool(split) if split in GROUPING_SPLITS else None
         return cls(
             name=dataset.name,
             builtin=dataset.builtin,
@@ -35,8 +42,10 @@ class DataInfo(Record):
             official_test=0 if dataset.official_test is None else int(dataset.official_test.sum()),
             shape=(height, width, channels),
             classes=dataset.classes,
-            pool=dataset.stratified.sure_size() if split == "stratified" else None,
+            pool=pool.sure_size() if pool else None,
             enlarged_from=dataset.enlarged_from,
+            fit=dataset.fit,
+            test_is_related=bool(pool and pool.shares_with_test),
         )
 
     @property

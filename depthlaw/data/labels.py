@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -15,25 +16,37 @@ NO_LABEL = {"nolabel", "nolabels", "unlabeled", "unlabelled", "untagged"}
 """What labelling tools call the images that nobody has labelled yet, as `spelling` gives it."""
 
 
-def class_name(label: object) -> str:
-    """A label as a class name, so that 3, 3.0, " 3" and "03" all give "3". Bytes that are not UTF-8 are escaped."""
+def as_written(label: object) -> str:
+    """A name as a class name, without the spaces around it. Bytes that are not UTF-8 are escaped."""
     raw = label if isinstance(label, bytes) else str(label).encode(errors="surrogateescape")
-    text = unicodedata.normalize("NFKC", raw.decode(errors="backslashreplace")).strip()
-    if re.fullmatch(r"[+-]?\d{1,99}", text, re.ASCII):
+    return re.sub(r"\s", " ", unicodedata.normalize("NFC", raw.decode(errors="backslashreplace")).strip())[:200]
+
+
+def class_name(label: object) -> str:
+    """A label in a table or an array as a class name. The numbers 3, 3.0 and +3 all give "3", but 03 stays "03"."""
+    text = as_written(label)
+    if re.fullmatch(r"[+-]\d{1,99}", text, re.ASCII):
         return str(int(text))
     if re.fullmatch(r"[+-]?(\d*[.,]\d+([eE][+-]?\d+)?|\d[eE][+-]\d+)", text, re.ASCII):
         number = float(text.replace(",", "."))
         return str(int(number)) if math.isfinite(number) and number.is_integer() else text
-    return text[:200]
+    return text
+
+
+def value_of(cell: object) -> str:
+    """A key that is equal for all the ways to write one value, such as 3, 03 and 3.0."""
+    name = class_name(unicodedata.normalize("NFKC", as_written(cell)))
+    return str(int(name)) if is_whole(name) else name
 
 
 def is_whole(name: str) -> bool:
     return re.fullmatch(r"-?\d+", name, re.ASCII) is not None
 
 
+@lru_cache(1 << 14)
 def spelling(name: str) -> str:
     """A key that ignores case and punctuation: it is equal for "Ankle boot" and "ankle_boot.", not "AB+" and "AB-"."""
-    return re.sub(r"""[\s_,;'"]|\.(?!\d)|(?<=\w)-(?=[^\W\d])""", "", name.casefold())
+    return re.sub(r"""[\s_,;'"]|\.(?!\d)|(?<=\w)-(?=[^\W\d])""", "", value_of(name).casefold())
 
 
 def means_no_label(name: str) -> bool:
@@ -68,8 +81,34 @@ def label_names(source: object, labels: np.ndarray) -> np.ndarray:
 
 def _natural(name: str) -> tuple[list[object], str]:
     """A sort key that puts 2 before 10, and -1 before 1."""
-    parts = re.split(r"((?:^-)?[0-9]{1,99})", name.casefold())
+    parts = re.split(r"((?:^-)?[0-9]{1,99})", value_of(name).casefold())
     return [int(part) if at % 2 else part for at, part in enumerate(parts)], name
+
+
+def padded_numbers(name: str) -> str:
+    """A quick sort key that puts frame2 before frame10."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name)
+
+
+def differ_only_in_numbers(names: Iterable[str]) -> bool:
+    return len({re.sub(r"\d+", "0", name) for name in names}) == 1
+
+
+def several_labels(names: Iterable[str]) -> tuple[str, bool] | None:
+    """One of the names that looks like several tags, as "rust scab" does beside "rust" and "scab", if any does.
+
+    With it comes whether that is certain, since the same tags also occur in another order.
+    """
+    tags = {name: frozenset(filter(None, re.split(r"[\s,;|+]+", name))) for name in sorted(names)}
+    sets, words = set(tags.values()), set().union(*tags.values())
+    if not (joined := [name for name, own in tags.items() if len(own) > 1]) or len(sets) > 10 * MAX_CLASSES:
+        return None
+    made_of_classes = [name for name in joined if all(frozenset([tag]) in sets for tag in tags[name])]
+    # Tags that seldom stand alone show in how many of the names are another with one tag more.
+    extending = [name for name in joined if any(tags[name] - {tag} in sets for tag in tags[name])]
+    are_combined = len(sets) >= 2 * len(words) and 2 * len(extending) >= len(tags)
+    found = made_of_classes or extending * are_combined
+    return (found[0], len(sets) < len(tags)) if found else None
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:

@@ -1,19 +1,21 @@
 """Reads data that is given as Python objects: arrays, or a dataset from PyTorch or Hugging Face."""
 
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import count
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from depthlaw.data.bounds import MAX_IMAGES, check_at_most
+from depthlaw.data.drawing import Origin, class_names, is_loader, items_of
 from depthlaw.data.formats.listing import File
-from depthlaw.data.formats.photo_sets import LARGEST_KEPT
+from depthlaw.data.formats.photos import DECODING_ERRORS, UnreadablePhotoError, fit_pixels, values_of
 from depthlaw.data.labels import label_names
 from depthlaw.data.names import Role, role_in
-from depthlaw.data.pieces import Piece, in_groups, same_role
+from depthlaw.data.pieces import Ledger, Piece, in_groups, same_role
 from depthlaw.errors import DepthlawError
 from depthlaw.settings.reading import Reading
 
@@ -31,17 +33,13 @@ def as_array(what: str, values: Any) -> np.ndarray:
         raise DepthlawError(f"{what} do not make one array ({str(error)[:120]}). Give them the same shape.") from error
 
 
-def _is_loader(data: Any) -> bool:
-    return hasattr(data, "dataset") and hasattr(data, "sampler")
-
-
 def is_dataset(data: Any) -> bool:
     """Whether this is a dataset from PyTorch or Hugging Face, or a like object whose items are labelled images."""
-    has_items = hasattr(data, "__getitem__") or _is_loader(data)
+    has_items = hasattr(data, "__getitem__") or is_loader(data)
     return has_items and not isinstance(data, str | bytes | tuple | list | range) and not hasattr(data, "__array__")
 
 
-def pieces_of(what: str, data: Any, reading: Reading) -> list[Piece]:
+def pieces_of(what: str, data: Any, reading: Reading, ledger: Ledger) -> list[Piece]:
     """Reads `(images, labels)`, a dataset, or a mapping of parts to those. `what` names it in errors."""
     for key in reading.changed().keys() & {"images", "labels"}:
         raise DepthlawError(f"{key} is for data in files, and {what} is in memory. Leave it out.")
@@ -49,10 +47,10 @@ def pieces_of(what: str, data: Any, reading: Reading) -> list[Piece]:
         return [
             replace(piece, roles=same_role(_role_of_part(what, name), len(piece)))
             for name, part in data.items()
-            for piece in pieces_of(f"{what}[{name!r}]", part, reading)
+            for piece in pieces_of(f"{what}[{name!r}]", part, reading, ledger)
         ]
     if is_dataset(data):
-        return [_piece_of_dataset(what, data, reading)]
+        return [_piece_of_dataset(what, data, reading, ledger)]
     if not isinstance(data, tuple | list) or len(data) != 2:
         raise DepthlawError(f"{what} must be a name, a path, (images, labels), or a PyTorch or Hugging Face dataset.")
     if reading.group_column:
@@ -60,8 +58,7 @@ def pieces_of(what: str, data: Any, reading: Reading) -> list[Piece]:
             "group_column is for data in files, and these are arrays. Leave it out, or save them as an .npz."
         )
     labels = label_names(what, as_array("the labels", data[1]))
-    are_photos = isinstance(data[0], list | tuple) and any(isinstance(each, Image.Image) for each in data[0][:1])
-    images = _stacked(what, iter(data[0])) if are_photos else as_array("the images", data[0]).copy()
+    images = stacked(what, data[0], ledger) if are_photos(data[0]) else as_array("the images", data[0]).copy()
     return [Piece(what, images, labels, same_role(Role.TRAIN, len(labels)))]
 
 
@@ -71,48 +68,69 @@ def _role_of_part(what: str, name: object) -> Role:
     return role
 
 
-def _piece_of_dataset(what: str, dataset: Any, reading: Reading) -> Piece:
+def _piece_of_dataset(what: str, dataset: Any, reading: Reading, ledger: Ledger) -> Piece:
     labels: list[Any] = []
+    origins: list[Origin] = []
     groups: list[str] = []
     keys: list[Any] = []
 
     def images() -> Iterator[Any]:
-        for item in _items(what, dataset):
+        for item, origin in _checked_items(what, dataset):
             keys[:] = keys or _keys(what, item, reading)
-            labels.append(None if keys[1] is None else item[keys[1]])
+            label: Any = None if keys[1] is None else item[keys[1]]
+            labels.append(label.tolist() if hasattr(label, "tolist") else label)
+            origins.append(origin)
             groups.extend([str(item[reading.group_column])] if reading.group_column else [])
             yield item if keys[0] is None else item[keys[0]]
 
-    stacked = _stacked(what, images())
-    plain = [each.tolist() if hasattr(each, "tolist") else each for each in labels]
-    names = _class_names(dataset, keys[1])
-    if names and all(each is None or (isinstance(each, int) and -1 <= each < len(names)) for each in plain):
-        plain = [None if each in (None, -1) else names[each] for each in plain]  # Hugging Face's -1 is no label
-    texts = label_names(what, as_array("the labels", ["" if each is None else each for each in plain]))
-    grouped = in_groups(np.array(groups, object) if groups else None)
-    return Piece(what, stacked, texts, same_role(Role.TRAIN, len(texts)), groups=grouped)
+    found = stacked(what, images(), ledger)
+    # Datasets that were joined may each number their classes in another way.
+    names = {key: class_names(each, keys[1]) for key, each in {id(o.dataset): o.dataset for o in origins}.items()}
+    named = [
+        "" if label is None else names[id(origin.dataset)].get(label) if isinstance(label, int) else None
+        for label, origin in zip(labels, origins, strict=True)
+    ]
+    written = ["" if label is None else label for label in labels] if None in named else named
+    texts = label_names(what, as_array("the labels", written))
+    grouped, places = in_groups(np.array(groups, object) if groups else None), np.array([o.place for o in origins])
+    return Piece(what, found, texts, same_role(Role.TRAIN, len(texts)), groups=grouped, places=places)
 
 
-def _items(what: str, dataset: Any) -> Iterator[Any]:
-    """Yields each item. A dataset with a length need not raise IndexError past its end, so it is read by index."""
-    indices = None
-    if _is_loader(dataset):  # whose sampler may keep it to a part of its dataset
-        dataset, indices = dataset.dataset, getattr(dataset.sampler, "indices", None)
-    if indices is None and hasattr(dataset, "__len__") and not hasattr(dataset, "__iter__"):
-        indices = range(len(dataset))
-    for count, item in enumerate(dataset if indices is None else (dataset[int(at)] for at in indices)):
-        check_at_most(what, count + 1, MAX_IMAGES, "images")
+def _checked_items(what: str, dataset: Any) -> Iterator[tuple[Any, Origin]]:
+    """Yields the items. One that the dataset fails to give is named by its number."""
+    items = items_of(what, dataset)
+    for number in count():
+        try:
+            item = next(items, None)
+        except (DepthlawError, MemoryError):
+            raise
+        except Exception as error:  # the dataset runs other people's code, which may raise anything
+            raise DepthlawError(
+                f"item {number} of {what} cannot be read ({type(error).__name__}: {str(error)[:120]}). Mend it, or "
+                "leave it out."
+            ) from error
+        if item is None:
+            return
         yield item
+
+
+def is_photo(value: Any) -> bool:
+    """Whether this is a Pillow image, or an image file's content or path as Hugging Face gives it undecoded."""
+    return isinstance(value, Image.Image) or (isinstance(value, Mapping) and set(value) == {"bytes", "path"})
+
+
+def are_photos(values: Any) -> bool:
+    return isinstance(values, list | tuple) and any(map(is_photo, values[:1]))
 
 
 def _is_image(value: Any) -> bool:
     is_nested = isinstance(value, list) and bool(value) and isinstance(value[0], list)
-    return isinstance(value, Image.Image) or getattr(value, "ndim", 0) >= 2 or is_nested
+    return is_photo(value) or getattr(value, "ndim", 0) >= 2 or is_nested
 
 
 def _keys(what: str, item: Any, reading: Reading) -> list[Any]:
     """Says where an item has its image and its label. A bare image has None for both."""
-    if not isinstance(item, Mapping | tuple | list):
+    if is_photo(item) or not isinstance(item, Mapping | tuple | list):
         return [None, None]
     fields = dict(item) if isinstance(item, Mapping) else dict(enumerate(item))
     listed = ", ".join(map(str, fields))
@@ -136,22 +154,10 @@ def _keys(what: str, item: Any, reading: Reading) -> list[Any]:
     return [pictures[0], found[0] if found else None]
 
 
-def _class_names(dataset: Any, key: Any) -> Sequence[str] | None:
-    """Returns the names that a dataset has for its numbered classes, looking through any subsets of it."""
-    if isinstance(features := getattr(dataset, "features", None), Mapping):
-        return getattr(features.get(key), "names", None)
-    if getattr(dataset, "target_transform", None):
-        return None  # its numbers may no longer count its classes
-    if isinstance(names := getattr(dataset, "classes", None), list | tuple | np.ndarray):
-        return list(map(str, names))
-    is_a_view = _is_loader(dataset) or (hasattr(dataset, "dataset") and hasattr(dataset, "indices"))
-    return _class_names(dataset.dataset, key) if is_a_view else None
-
-
-def _stacked(what: str, images: Iterator[Any]) -> np.ndarray:
-    """Makes one array of arrays or tensors. Pillow's images become files in memory, to be read as any others are."""
+def stacked(what: str, images: Iterable[Any], ledger: Ledger) -> np.ndarray:
+    """Makes one array of arrays or tensors. Photos become files in memory, to be read as any others are."""
     found = [
-        _as_file(what, at, each) if isinstance(each, Image.Image) else as_array("the pixels", each)
+        _as_file(f"image {at} of {what}", at, each, ledger) if is_photo(each) else as_array("the pixels", each)
         for at, each in enumerate(images)
     ]
     if len({type(each) for each in found}) != 1:
@@ -159,12 +165,25 @@ def _stacked(what: str, images: Iterator[Any]) -> np.ndarray:
     return np.fromiter(found, object) if isinstance(found[0], File) else as_array("the images", found)
 
 
-def _as_file(what: str, number: int, image: Image.Image) -> File:
-    """A large photo is shrunk at once to the largest size that it could be read at, so that many fit in memory."""
-    image = ImageOps.exif_transpose(image)
-    image = image.convert("RGBA") if image.has_transparency_data or image.mode == "P" else image
-    if min(image.size) > LARGEST_KEPT:
-        image = ImageOps.fit(image, (LARGEST_KEPT, LARGEST_KEPT))
-    image.save(file := io.BytesIO(), "tiff", compression="raw")
-    content = file.getvalue()
-    return File(f"image {number} of {what}", (str(number),), len(content), lambda: io.BytesIO(content))
+def _as_file(name: str, number: int, photo: Any, ledger: Ledger) -> File:
+    if isinstance(photo, Mapping) and not photo["bytes"]:
+        return replace(File.at(Path(photo["path"] or name)), route=(str(number),))
+    try:
+        content = photo["bytes"] if isinstance(photo, Mapping) else _as_tiff(photo, ledger)
+    except DECODING_ERRORS as error:
+        raise UnreadablePhotoError(name, error) from error
+    return File(name, (str(number),), len(content), lambda: io.BytesIO(content))
+
+
+def _as_tiff(image: Image.Image, ledger: Ledger) -> bytes:
+    """The values that its file would give. A large photo is shrunk at once, so that many fit in memory."""
+    framing = ledger.framing
+    if not (framing.fit or framing.size) and (size := framing.size_to_hold(image.size)) != image.size:
+        image = ImageOps.exif_transpose(image)  # results from before format 4 had it cropped by Pillow
+        image = ImageOps.fit(image.convert("RGBA") if image.has_transparency_data or image.mode == "P" else image, size)
+    values = values_of(image, framing.fit, ledger.note)
+    if (size := framing.size_to_hold(values.shape[:2])) != values.shape[:2]:
+        ledger.note(framing.note(size))
+        values = fit_pixels(values, (*size, values.shape[2]), framing.fit)
+    Image.fromarray(values[..., 0] if values.shape[2] == 1 else values).save(file := io.BytesIO(), "tiff")
+    return file.getvalue()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from depthlaw.data.formats.listing import File
+from depthlaw.data.framing import Framing
 from depthlaw.data.names import Role
 from depthlaw.errors import DepthlawError
 from depthlaw.support.terminal import counted, some_of
@@ -28,12 +29,14 @@ class Piece:
     titles: Mapping[str, str] = field(default_factory=dict)
     """Names to show for classes that are numbers."""
     groups: np.ndarray | None = None
-    """[image, 2] of text: the original that each image is a version of, and its value in the group column.
+    """[image, 3] of text: the original that it is a version of, its value in the group column, and its namesakes.
 
-    Images that share either stay on one side of a split. The text is empty where there is none.
+    Images that share any of these stay on one side of a split. The text is empty where there is none.
     """
     images_source: str | None = None
     """Where the images alone came from, if `source` also names a separate array of labels."""
+    places: np.ndarray | None = None
+    """Where each image lies in the dataset that it was drawn from, if it was drawn out of order."""
 
     def __post_init__(self) -> None:
         if not self.images.ndim or not self.images.size:
@@ -49,8 +52,7 @@ class Piece:
     def only(self, kept: np.ndarray) -> "Piece":
         if kept.all():
             return self
-        groups = None if self.groups is None else self.groups[kept]
-        return replace(self, images=self.images[kept], labels=self.labels[kept], roles=self.roles[kept], groups=groups)
+        return replace(self, **{key: each[kept] for key, each in vars(self).items() if isinstance(each, np.ndarray)})
 
 
 def same_role(role: Role, count: int) -> np.ndarray:
@@ -59,7 +61,7 @@ def same_role(role: Role, count: int) -> np.ndarray:
 
 def in_groups(values: np.ndarray | None) -> np.ndarray | None:
     """A piece's `groups`, for images that have only the values of a group column."""
-    return None if values is None else np.stack([np.full(len(values), "", object), values], axis=1)
+    return None if values is None else np.array([("", value, "") for value in values], object)
 
 
 class UnusableError(DepthlawError):
@@ -69,7 +71,10 @@ class UnusableError(DepthlawError):
 class Ledger:
     """Collects the notes that tell the user what was left out of their data or changed in it, and why."""
 
-    def __init__(self, model_classes: Sequence[str] = (), deadline: float = math.inf) -> None:
+    def __init__(
+        self, model_classes: Sequence[str] = (), deadline: float = math.inf, framing: Framing | None = None
+    ) -> None:
+        self.framing = framing or Framing()
         self.deadline = deadline
         """The `time.monotonic` by which the reading must be done."""
         self.model_classes = model_classes

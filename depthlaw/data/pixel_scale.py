@@ -109,6 +109,19 @@ class PixelScale:
             f"{SCALE_FLAG}."
         )
 
+    def unlike(self, brightness: np.ndarray) -> list[str]:
+        """Returns a sentence if images of these mean values are plainly brighter or darker than the training images."""
+        mean = float(brightness.mean())
+        if abs(mean - self.mean) <= self.sd * (1 if len(brightness) >= MANY else 1.75):
+            return []
+        is_inverted = abs(1 - mean - self.mean) < abs(mean - self.mean) / 2
+        return [
+            f"These images are far {'brighter' if mean > self.mean else 'darker'} than the training images: on a scale "
+            f"of 0 to 1 they average {mean:.2f}, against {self.mean:.2f}. So the classes may be wrong."
+            + " If they are inverted, as dark strokes on white are for a model of light on dark, invert them first."
+            * is_inverted
+        ]
+
     def _is_a_dark_photo(self, images: np.ndarray) -> bool:
         """Whether these are 8-bit photos, and so few that they may all be dark by chance."""
         return self.range == BYTE and images.dtype == np.uint8 and len(images) < MANY

@@ -13,8 +13,9 @@ from depthlaw.data.assemble import assemble, check_classes, in_content_order, wi
 from depthlaw.data.builtin import keras_sets
 from depthlaw.data.builtin.fashion import as_fashion, load_fashion, load_sample
 from depthlaw.data.dataset import Dataset
-from depthlaw.data.formats.photo_sets import RESIZED
 from depthlaw.data.formats.reading import read_path
+from depthlaw.data.framing import RESIZED, Framing, fit_for
+from depthlaw.data.info import DataInfo
 from depthlaw.data.names import Role
 from depthlaw.data.objects import ARRAYS, pieces_of
 from depthlaw.data.pieces import Ledger, Piece, same_role
@@ -43,14 +44,18 @@ def load_dataset(
     test: Any = None,
     grid: int = 0,
     deadline: float = math.inf,
+    stored: DataInfo | None = None,
 ) -> Dataset:
     """Reads a built-in set, a path or Python objects, with any `test` set that is given apart from them.
 
     `photo_side` raises the side to which large photos are shrunk, and `grid` is the largest that they must serve.
+    For `stored` results, photos are read at no smaller a size than theirs, and by default with their fit.
     Photos that would take past the `deadline`, a `time.monotonic`, are refused as soon as that is clear.
     """
     if not (isinstance(source, str) and is_builtin(source)):
-        return _load_own(source, test, reading, Ledger(deadline=deadline), photo_side, grid)
+        fit = fit_for(reading.fit, stored.fit if stored else "squeeze")
+        framing = Framing(fit, photo_side, max(grid, min(stored.shape[:2]) if stored else 0))
+        return _load_own(source, test, reading, Ledger(deadline=deadline, framing=framing))
     for key in [*reading.changed(), *["test"] * (test is not None)]:
         raise DepthlawError(f"{key} is for your own data, and {source} is built in. Leave it out.")
     if source == "sample":
@@ -68,7 +73,7 @@ def check_exists(path: Path) -> Path:
     return path
 
 
-def _load_own(source: Any, test: Any, reading: Reading, ledger: Ledger, photo_side: int | None, grid: int) -> Dataset:
+def _load_own(source: Any, test: Any, reading: Reading, ledger: Ledger) -> Dataset:
     path = None if is_in_memory(source) else Path(source).expanduser()
     with ExitStack() as stack:
         pieces = _pieces("data", source, reading, ledger, stack)
@@ -79,7 +84,7 @@ def _load_own(source: Any, test: Any, reading: Reading, ledger: Ledger, photo_si
             pieces = [replace(piece, roles=same_role(role, len(piece))) for role, own in parts for piece in own]
             del parts
         name = printable(path.absolute().name) if path else ARRAYS
-        dataset = assemble(name, path or ARRAYS, pieces, ledger, photo_side, grid)
+        dataset = assemble(name, path or ARRAYS, pieces, ledger)
     confirmation = pieces[0].label_column
     del pieces  # they hold the pixels a second time
     dataset = _tidied(path or ARRAYS, dataset, ledger, None if reading.label_column else confirmation)
@@ -93,7 +98,7 @@ def _load_own(source: Any, test: Any, reading: Reading, ledger: Ledger, photo_si
 
 def _pieces(what: str, source: Any, reading: Reading, ledger: Ledger, stack: ExitStack) -> list[Piece]:
     if is_in_memory(source):
-        return pieces_of(what, source, reading)
+        return pieces_of(what, source, reading, ledger)
     pieces = read_path(path := check_exists(Path(source).expanduser()), reading, ledger, stack)
     if reading.group_column and not any(p.groups is not None and p.groups[:, 1].any() for p in pieces):
         raise DepthlawError(
@@ -125,11 +130,12 @@ class DataFinder:
         self, sources: Sequence[Any] = (), reading: Reading = AS_FOUND, photo_side: int | None = None, test: Any = None
     ) -> None:
         self.sources, self.reading, self.photo_side, self.test = sources, reading, photo_side, test
-        self._loaded: dict[tuple[object, int], Dataset] = {}
+        self._loaded: dict[tuple[object, ...], Dataset] = {}
 
-    def find(self, name: str, builtin: bool, identity: str, split: str, grid: int = 0) -> Dataset:
-        """The dataset whose hash is `identity`, read for a `grid`. `name` is only what the results called it."""
-        sources = [*self.sources, *([name] if builtin and is_builtin(name) else [])]
+    def find(self, stored: DataInfo, identity: str, split: str) -> Dataset:
+        """The dataset whose hash is `identity`, read as the `stored` results had it."""
+        name = stored.name
+        sources = [*self.sources, *([name] if stored.builtin and is_builtin(name) else [])]
         how = f" {known.how_to_get}" if (known := public_set(identity)) else ""
         if name == ARRAYS:
             how = " From Python, give the same objects as data= and any test=."
@@ -137,19 +143,19 @@ class DataFinder:
         if not sources:
             raise MissingDataError(f"these results were made from {name}. Say where that is with --data PATH.{how}")
         for source in sources:
-            if (dataset := self._read(source, grid)).identity(split) == identity:
+            if (dataset := self._read(source, stored)).identity(split) == identity:
                 return dataset
-        first = self._read(sources[0], grid)
+        first = self._read(sources[0], stored)
         raise MissingDataError(
             f"different data: {first.name if is_in_memory(sources[0]) else sources[0]} has the hash "
             f"{first.identity(split)[:12]}, and the results were made from {name}, {identity[:12]}. "
             f"Give that with --data.{how}"
         )
 
-    def _read(self, source: Any, grid: int) -> Dataset:
-        key = id(source) if is_in_memory(source) else source, max(grid, RESIZED)
-        if key not in self._loaded:
-            own = not (isinstance(source, str) and is_builtin(source))
-            options = {"test": self.test, "grid": grid} if own else {}
-            self._loaded[key] = load_dataset(source, self.reading if own else AS_FOUND, self.photo_side, **options)
+    def _read(self, source: Any, stored: DataInfo) -> Dataset:
+        key = id(source) if is_in_memory(source) else source, max(min(stored.shape[:2]), RESIZED), stored.fit
+        if key not in self._loaded and isinstance(source, str) and is_builtin(source):
+            self._loaded[key] = replace(load_dataset(source), fit=stored.fit)
+        elif key not in self._loaded:
+            self._loaded[key] = load_dataset(source, self.reading, self.photo_side, test=self.test, stored=stored)
         return self._loaded[key]

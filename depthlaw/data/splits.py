@@ -1,5 +1,6 @@
 """Decides which images train, which are held out and which test."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from depthlaw.data.dataset import Dataset
 from depthlaw.data.groups import Pool
 from depthlaw.errors import DepthlawError
-from depthlaw.settings.sweep import Settings, SplitName, TestPart
+from depthlaw.settings.sweep import GROUPING_SPLITS, Settings, SplitName, TestPart
 from depthlaw.support.terminal import counted, some_of
 
 N_TRAIN = 20_000
@@ -17,6 +18,9 @@ MOST_UNDIVIDED = 0.1
 """Data is refused if more than this share of it is in classes that are each one group."""
 LEAST_KEPT = 0.1
 """Data is refused if less than this share of its training images is unlike the test images."""
+SHARED_TEST = (
+    "The data's own test part has images of the same sequences as its training part, so scores on it are too high."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,43 +38,49 @@ class Split:
 
 def usual_split(builtin: bool) -> SplitName:
     """The built-in sets keep the split of the published studies."""
-    return "pooled" if builtin else "stratified"
+    return "pooled" if builtin else "separated"
 
 
-def pool_of(dataset: Dataset, split: str) -> Pool:
-    if split == "stratified":
-        return _checked(dataset)
+def pool_of(dataset: Dataset, split: str, deadline: float = math.inf) -> Pool:
+    if split in GROUPING_SPLITS:
+        if ("checked", split) not in dataset.derived:
+            dataset.derived["checked", split] = _checked(dataset, split, dataset.pool(split, deadline))
+        return dataset.pool(split)
     if split == "official" and dataset.official_test is None:
-        raise DepthlawError(f"{dataset.name} has no official training and test parts. Use --split stratified.")
+        raise DepthlawError(f"{dataset.name} has no official training and test parts. Use --split separated.")
     members = np.arange(len(dataset)) if split == "pooled" else np.flatnonzero(~dataset.is_test)
     return Pool(members[np.random.default_rng(0).permutation(len(members))])
 
 
-def _checked(dataset: Dataset) -> Pool:
+def _checked(dataset: Dataset, split: str, pool: Pool) -> Pool:
     """Refuses data whose groups leave no fair split."""
-    pool, outside = dataset.stratified, int((~dataset.is_test).sum())
+    outside = int((~dataset.is_test).sum())
     cure = (
         f"If they are different images all the same, give --split {'official' if outside < len(dataset) else 'pooled'}."
     )
-    if len(pool) < max(2, outside * LEAST_KEPT):
+    if outside - pool.like_test < max(2, outside * LEAST_KEPT):
         raise DepthlawError(
-            f"{outside - len(pool):,} of the {outside:,} training images of {dataset.name} are near-copies of its test "
-            f"images or in their groups, so too few are left. {cure}"
+            f"{pool.like_test:,} of the {outside:,} training images of {dataset.name} are near-copies of its test "
+            f"images or in their groups, so too few are left. Give its training part alone as --data. {cure}"
         )
-    if pool.cuts is None:
+    if pool.cuts is None and not pool.bridging:
         return pool
-    sizes, labels = np.diff(pool.cuts), dataset.labels[pool.order]
-    if 2 * sizes.max() > len(pool):
+    sizes, labels = np.diff(pool.cuts) if pool.cuts is not None else np.ones(len(pool), int), dataset.labels[pool.order]
+    if 2 * sizes.max(initial=0) > len(pool):
         raise DepthlawError(
             f"{sizes.max():,} of the {len(pool):,} training images of {dataset.name} are near-copies of each other or "
             f"in one group, so they cannot be divided fairly. {cure}"
         )
     pairs = np.unique(np.repeat(np.arange(len(sizes)), sizes) * len(dataset.classes) + labels)
-    whole = np.flatnonzero(np.bincount(pairs % len(dataset.classes)) == 1)
-    if np.isin(labels, whole).mean() > MOST_UNDIVIDED:
+    counts = np.bincount(pairs % len(dataset.classes), minlength=len(dataset.classes))
+    # The separated split may leave out all of a class of near-copies, so it counts the images from before that.
+    counted_in = dataset.labels[~dataset.is_test] if split == "separated" else labels
+    whole = np.intersect1d(np.flatnonzero(counts <= 1), counted_in)
+    if np.isin(counted_in, whole).mean() > MOST_UNDIVIDED:
         raise DepthlawError(
             f"in {dataset.name}, all the images of the class {some_of([dataset.classes[at] for at in whole])} are "
-            f"near-copies of each other or in one group, so they cannot be both trained on and held out. {cure}"
+            "near-copies of each other, or of one sequence or group, so they cannot be both trained on and held out. "
+            f"Add images from other scenes. {cure}"
         )
     return pool
 
@@ -100,8 +110,8 @@ def split_dataset(
     if dataset.builtin and dataset.name != "sample":
         n_train, n_test = n_train or N_TRAIN, n_test or N_TEST
     elif not given:
-        last = len(pool) - (n_test or max(1, min(N_TEST, len(pool) // 3)))
-        n_train = max(1, min(N_TRAIN, pool.cut_before(last)))
+        last = n_test or max(1, min(N_TEST, len(pool) // 3))
+        n_train = max(1, min(N_TRAIN, pool.start_of_last(last)))
     n_train = n_train or min(N_TRAIN, held_out_from or 0)
     if (held_out_from or n_train) < n_train:
         raise DepthlawError(f"held_out_from {held_out_from:,} lies within the {n_train:,} training images. Raise it.")
@@ -120,10 +130,12 @@ def split_dataset(
 def set_test_aside(dataset: Dataset, split: str) -> tuple[int, np.ndarray]:
     """Returns how many of the pool's first images may be used, and the test images.
 
-    Those are the data's own test part, or else the last sixth of the pool.
+    Those are the data's own test part, unless it has none or that shares its sequences with the pool. Then they are the
+    last sixth of the pool.
     """
-    pool, test = pool_of(dataset, split), np.flatnonzero(dataset.is_test & (split != "pooled"))
-    end = len(pool) if len(test) else pool.cut_before(len(pool) - len(pool) // 6)
+    pool = pool_of(dataset, split)
+    test = np.flatnonzero(dataset.is_test & (split != "pooled" and not pool.shares_with_test))
+    end = len(pool) if len(test) else pool.start_of_last(len(pool) // 6)
     return end, test if len(test) else pool.order[end:]
 
 
@@ -148,11 +160,11 @@ def split_with_test_set(dataset: Dataset, split: str, n_train: int | None = None
 
 def split_notes(dataset: Dataset, split: str) -> list[str]:
     """Returns sentences on what the split did to keep its scores fair, or on why they may not be."""
-    if split != "stratified":
+    if split not in GROUPING_SPLITS:
         mixed = "trains on the test part, and " if split == "pooled" and dataset.official_test is not None else ""
         warning = f"The {split} split {mixed}lets near-copies lie on both sides, which can raise the scores."
         return [warning] * (not dataset.builtin)
-    pool, notes = dataset.stratified, []
+    pool, notes = dataset.pool(split), []
     if pool.like_test:
         notes.append(f"Left out {counted(pool.like_test, 'training image')} near a test image or in its group.")
     if pool.bridging:
@@ -163,4 +175,11 @@ def split_notes(dataset: Dataset, split: str) -> list[str]:
             f"{sizes[sizes > 1].sum():,} images are in {counted(int((sizes > 1).sum()), 'group')} of near-copies or "
             f"related images, the largest of {sizes.max():,}. Each group stays on one side."
         )
+    if pool.stretched:
+        notes.append(
+            f"Among {pool.stretched:,} images, neighbours by name or row look alike, as the frames of a clip do. So "
+            "whole stretches of them are held out, and the scores are those on new sequences."
+        )
+    if pool.shares_with_test:
+        notes.append(SHARED_TEST)
     return notes

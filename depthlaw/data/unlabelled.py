@@ -13,15 +13,16 @@ from depthlaw.data.bounds import MAX_IMAGES, check_at_most
 from depthlaw.data.formats.photo_sets import decode_photos
 from depthlaw.data.formats.photos import fit_pixels
 from depthlaw.data.formats.reading import read_path
+from depthlaw.data.framing import Framing, fit_for
 from depthlaw.data.labels import label_names
 from depthlaw.data.names import Role
-from depthlaw.data.objects import as_array, is_dataset, pieces_of
+from depthlaw.data.objects import are_photos, as_array, is_dataset, is_photo, pieces_of, stacked
 from depthlaw.data.one_image import as_batch
 from depthlaw.data.pieces import Ledger, Piece, same_role
 from depthlaw.data.pixel_scale import BYTE, PixelScale, Range
 from depthlaw.data.pixels import Encoding, channels_last, grey_or_rgb, range_of, whole_numbers
 from depthlaw.data.sources import check_exists, is_builtin, load_dataset
-from depthlaw.settings.reading import Reading
+from depthlaw.settings.reading import Fit, Reading
 
 Shape = tuple[int, int, int]
 BATCH_VALUES = 1 << 19
@@ -71,7 +72,7 @@ class NamedImages:
             for first in range(min(blocks, len(piece))):
                 values = piece.images[first::blocks]
                 if photos:
-                    values = decode_photos(piece.source, values.tolist(), self.ledger, intake.shape[:2])
+                    values = decode_photos(piece.source, values.tolist(), self.ledger)
                 numbers = start + np.arange(first, len(piece), blocks)
                 for rows, batch in self._converted(piece.source, values, photos, intake):
                     yield numbers[rows], batch
@@ -87,25 +88,27 @@ class NamedImages:
         if found != own:
             self.ledger.note(f"The pixels were converted from a scale of {found} to the model's {own}.")
         if values.shape[1:3] != intake.shape[:2]:
-            self.ledger.note(f"Each image was cropped to its centre and scaled to {intake.shape[0]}x{intake.shape[1]}.")
+            self.ledger.note(self.ledger.framing.note(intake.shape[:2]))
         top = 255 if found == BYTE and values.dtype.kind != "f" else 65535
         step = max(1, BATCH_VALUES // max(values[0].size, math.prod(intake.shape)))
         for rows in (slice(at, at + step) for at in range(0, len(values), step)):
             whole = grey_or_rgb(source, whole_numbers(values[rows], Encoding(found.black, found.span / top, top)))
-            fitted = [fit_pixels(each, intake.shape) for each in whole]
+            fitted = [fit_pixels(each, intake.shape, self.ledger.framing.fit) for each in whole]
             batch = np.stack(fitted) / np.float32(np.iinfo(fitted[0].dtype).max)
             yield rows, np.ascontiguousarray(batch.transpose(0, 3, 1, 2), np.float32)
 
 
 @contextmanager
-def open_images(data: Any, reading: Reading, shape: Shape, classes: Sequence[str]) -> Iterator[NamedImages]:
-    """Opens a name, a path, a dataset, an array, or (images, labels) for a model of this `shape` and `classes`."""
-    ledger = Ledger(classes)
+def open_images(
+    data: Any, reading: Reading, shape: Shape, classes: Sequence[str], fit: Fit | None
+) -> Iterator[NamedImages]:
+    """Opens a name, a path, a dataset, some images or (images, labels), for a model with these facts in its card."""
+    ledger = Ledger(classes, framing=Framing(fit_for(reading.fit, fit), size=shape[:2]))
     with ExitStack() as stack:
-        if is_dataset(data):
-            pieces = pieces_of("the dataset", data, reading)
+        if is_dataset(data) and not is_photo(data):
+            pieces = pieces_of("the dataset", data, reading, ledger)
         elif not isinstance(data, str | Path):
-            pieces = [_piece_of_arrays(data, shape)]
+            pieces = [_piece_of_images(data, shape, ledger)]
         elif is_builtin(str(data)):
             dataset = load_dataset(str(data), reading)
             names = np.array(dataset.classes, object)[dataset.labels]
@@ -117,10 +120,13 @@ def open_images(data: Any, reading: Reading, shape: Shape, classes: Sequence[str
         yield images
 
 
-def _piece_of_arrays(data: Any, shape: Shape) -> Piece:
-    images, labels = data if isinstance(data, tuple) and len(data) == 2 else (data, None)
+def _piece_of_images(data: Any, shape: Shape, ledger: Ledger) -> Piece:
+    images, labels = data if isinstance(data, tuple) and len(data) == 2 and not is_photo(data[1]) else (data, None)
     names = None if labels is None else label_names("the labels", np.atleast_1d(as_array("the labels", labels)))
-    images = as_batch(as_array("the images", images), shape, None if names is None else len(names))
+    if is_photo(images) or are_photos(images):
+        images = stacked("the images", [images] if is_photo(images) else images, ledger)
+    else:
+        images = as_batch(as_array("the images", images), shape, None if names is None else len(names))
     if names is None:
         names = np.full(images.shape[:1] or 0, "", object)
     return Piece("the array", images, names, same_role(Role.TEST, len(names)))

@@ -16,9 +16,10 @@ from depthlaw.model.code import ModelCode
 from depthlaw.model.families import network_of
 from depthlaw.model.network import Network
 from depthlaw.model.weights import ModuleState, Weights
+from depthlaw.settings.reading import Fit
 from depthlaw.settings.resnet import Architecture, Preprocessing
 from depthlaw.settings.sweep import IN_MEMORY, Goal, RunKey, Settings
-from depthlaw.support.records import DamagedFileError, Record
+from depthlaw.support.records import DamagedFileError, Record, is_absent
 
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 
@@ -55,6 +56,8 @@ class Card(Record):
     value_range: tuple[float, float] = (0, 255)
     """These are the values of black and white in the data as it was stored, which the model takes as 0 and 1."""
     pixels: PixelScale | None = None
+    fit: Fit | None = Field(None, exclude_if=is_absent)
+    """How images of another shape are brought to the model's: see `Framing`."""
     acc: float | None
     """This is the model's accuracy on the images that were kept out of its training."""
     balanced_acc: float | None = None

@@ -32,7 +32,7 @@ from depthlaw.settings.deploy import ExportConfig
 from depthlaw.settings.options import validate
 from depthlaw.settings.reading import AS_FOUND, Reading
 from depthlaw.settings.sweep import Goal
-from depthlaw.store.final import FOUND_MODELS, files_of
+from depthlaw.store.final import EARLIER_MODEL, FOUND_MODELS, files_of
 from depthlaw.store.study import RESNET, Run, Source, Study
 from depthlaw.support import machine
 from depthlaw.support.outputs import ONNX_MODEL, SAFETENSORS_MODEL, Kind, check_replaceable, write_output
@@ -69,7 +69,7 @@ def _checked_safetensors(model: Model) -> bytes:
         (path := Path(folder, "model.safetensors")).write_bytes(content := as_safetensors(model))
         again = read_safetensors(path, model.code)
     assert again
-    logits_of = as_function(again)
+    logits_of = as_function(again, threads=1)
     if not all(example.agrees_with(logits_of(example.images)) for example in model.examples):
         raise DepthlawError(
             "built again from its weights, this model disagrees with the trained one, so nothing was written. Keep all "
@@ -88,9 +88,10 @@ def export_config(stored: Goal | None, flags: Mapping[str, Any]) -> ExportConfig
 def choose_run(found: Sequence[Series], config: ExportConfig) -> tuple[Study, Run]:
     """The run to export: the recommended arm among those that fit the config, at the given or first good seed.
 
-    The final run of `find` comes before any other, if it fits.
+    The latest final run of `find` comes before any other, if it fits.
     """
-    if len(found) == 1 and (final := found[0].final) and config.allows(final.scores.values, final.scores.macs):
+    final = found[0].latest_final if len(found) == 1 else None
+    if final and config.allows(final.scores.values, final.scores.macs):
         asked = (config.grid, config.depth, config.seed)
         if all(given in (None, own) for given, own in zip(asked, final.run.key, strict=True)):
             return final.study, final.run
@@ -114,6 +115,20 @@ def choose_run(found: Sequence[Series], config: ExportConfig) -> tuple[Study, Ru
         )
     run = runs[min(runs) if config.seed is None else config.seed]
     return owners[arm].study_of(run), run
+
+
+def choice_caution(found: Sequence[Series], run: Run) -> str | None:
+    """Returns a sentence if a run from a folder of `find` is not the final run of its last request."""
+    series = found[0]
+    if not (series.experiment and series.experiment.search) or (series.final and series.final.run == run):
+        return None
+    if series.latest_final and series.latest_final.run == run:
+        return EARLIER_MODEL
+    why = "No final run fits this choice" if series.latest_final else "find was stopped before it had one"
+    return (
+        f"This is one of find's short runs, which only compare depths and score well below a final run. {why}. For a "
+        "good model, run find with the same budget."
+    )
 
 
 def find_data(study: Study, data: Any, reading: Reading = AS_FOUND, test: Any = None) -> Dataset:
@@ -151,7 +166,7 @@ def stored_model(study: Study, run: Run, code: ModelCode | None) -> Model | None
         origin = model and model.card.origin
         if model and isinstance(origin, SweptRun) and (origin.settings, origin.key) == (run.settings, run.key):
             images = made_up_images(3, model.card.shape)
-            return replace(model, examples=make_examples(images, images, as_function(model)))
+            return replace(model, examples=make_examples(images, images, as_function(model, threads=1)))
     return None
 
 

@@ -24,15 +24,17 @@ MOST_COMPARED = 1000
 THUMBNAIL = 96
 
 
-def score_final(model: Model, trained: Trained, network: Network, dataset: Dataset) -> tuple[FinalScores, bytes | None]:
+def score_final(
+    model: Model, trained: Trained, network: Network, dataset: Dataset, jobs: int
+) -> tuple[FinalScores, bytes | None]:
     """Returns the scores, and a PNG of the images that their `mistakes` are about, if there are any."""
     test, classes, guesses = split_for(dataset, trained.run.settings).held_out, dataset.classes, trained.guesses
-    labels, groups = dataset.labels[test], dataset.groups_among(test)
+    labels, groups = dataset.labels[test], dataset.groups_among(test, trained.run.settings.split)
     confusion, correct = confusion_matrix(labels, guesses, len(classes)), labels == guesses
     accuracy, balanced = accuracy_interval(correct, groups), balanced_interval(correct, labels, groups)
     wrong = np.flatnonzero(~correct)
     wrong = wrong[:: len(wrong) // MOST_COMPARED + 1]
-    logits_of, chances = as_function(model), np.empty(len(wrong))
+    logits_of, chances = as_function(model, jobs), np.empty(len(wrong))
     for part in (slice(at, at + 32) for at in range(0, len(wrong), 32)):
         chances[part] = softmax(logits_of(as_input(model.card, dataset, test[wrong[part]])), axis=1).max(axis=1)
     surest = np.argsort(-chances, stable=True)[:MOST_MISTAKES]

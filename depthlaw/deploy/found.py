@@ -10,7 +10,7 @@ from depthlaw.deploy.onnx_files import OnnxModel
 from depthlaw.deploy.safetensors_files import read_safetensors
 from depthlaw.errors import DepthlawError
 from depthlaw.store.experiment import read_experiment_manifest
-from depthlaw.store.final import FOUND_MODELS, Final, final_in
+from depthlaw.store.final import EARLIER_MODEL, FOUND_MODELS, Final, latest_final_in
 from depthlaw.store.study import EXPERIMENT
 from depthlaw.store.trials import Trials
 from depthlaw.support.files import write_atomically
@@ -50,7 +50,7 @@ def copy_models(final: Final, folder: Path) -> None:
 def model_in(folder: Path) -> Path:
     """The model file to use when a folder is given. In a folder of `find`, that is the final run's."""
     manifest = read_experiment_manifest(folder)
-    final = final_in(Trials(folder)) if manifest and manifest.found else None
+    final = latest_final_in(Trials(folder)) if manifest and manifest.found else None
     paths = [(final.folder if final else folder) / name for name in reversed(FOUND_MODELS)]
     if manifest and manifest.search and not final:
         raise DepthlawError(f"the last find in {folder} was stopped before it had a model. Run its command again.")
@@ -66,6 +66,12 @@ def model_in(folder: Path) -> Path:
                 f"{left[0]} is not the model that {folder} now recommends, {run.key}. Make that one with: {command}"
             )
     return left[0]
+
+
+def model_caution(path: Path) -> str | None:
+    """Returns a sentence if the model in a folder is not that of its last `find`."""
+    manifest = read_experiment_manifest(path) if path.is_dir() else None
+    return EARLIER_MODEL if manifest and manifest.finals and not manifest.final else None
 
 
 def _export_command(folder: Path, target: Path) -> str:

@@ -18,6 +18,7 @@ from depthlaw.deploy.onnx_nodes import NodeWriter
 from depthlaw.errors import DepthlawError, require_torch
 from depthlaw.model.layered import LayeredNetwork
 from depthlaw.model.weights import Weights
+from depthlaw.support import machine
 from depthlaw.support.outputs import MODEL_MARK
 from depthlaw.support.records import DamagedFileError, parse_record
 from depthlaw.support.terminal import counted
@@ -35,7 +36,7 @@ def as_onnx(model: Model) -> bytes:
     for graph in _graphs(model):
         content = serialised(graph, model.card)
         try:
-            run = OnnxModel(content, Path("the model"))
+            run = OnnxModel(content, Path("the model"), threads=1)
             wrong = next((each for each in model.examples if not each.agrees_with(run(each.images))), None)
         except DepthlawError as error:
             problem = problem or f"cannot run ({brief(error.__cause__ or error)})"
@@ -116,12 +117,15 @@ def _whole_graph(
 
 
 def session_of(content: bytes, threads: int = 0) -> Any:
-    """Opens a model in ONNX Runtime, which is given only its bytes, so that it can read no other file."""
+    """Opens a model in ONNX Runtime, which is given only its bytes, so that it can read no other file.
+
+    Left to itself, ONNX Runtime would bind a thread to each of the machine's cores, whatever this process may use.
+    """
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()  # for Windows' own tracing, which no environment variable reaches
     options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = FATAL_ONLY, threads
+    options.log_severity_level, options.intra_op_num_threads = FATAL_ONLY, threads or machine.cores()
     return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 

@@ -81,7 +81,8 @@ class NodeWriter:
         return self._convolution(convolution, x, filters, self.constant(norm.bias.name, bias - mean * scale))
 
     def _convolution(self, layer: Convolution, *inputs: str) -> str:
-        return self.node("Conv", *inputs, pads=[layer.padding] * 4, dilations=[layer.dilation] * 2)
+        shape = {"kernel_shape": [layer.size] * 2, "pads": [layer.padding] * 4, "dilations": [layer.dilation] * 2}
+        return self.node("Conv", *inputs, **shape)
 
     def _averaged_head(self, pool: AveragePool, head: LinearHead, x: str) -> str:
         """ONNX pools only evenly spaced windows. Those that are not repeat in each half of the image."""
@@ -96,7 +97,8 @@ class NodeWriter:
         half, windows = rows // 2, pool.side // 2
         shares = np.array(pool.shares)[:windows, :half]
         filters = np.tile(np.einsum("ar,bc->abrc", shares, shares).reshape(-1, 1, half, half), (channels, 1, 1, 1))
-        x = self.node("Conv", x, self.constant("averages", filters), group=channels, strides=[half] * 2)
+        shape = {"kernel_shape": [half] * 2, "strides": [half] * 2, "group": channels}
+        x = self.node("Conv", x, self.constant("averages", filters), **shape)
         reordered = weight.reshape(channels, 2, windows, 2, windows, -1).transpose(0, 2, 4, 1, 3, 5)
         return self._head(head, reordered.reshape(weight.shape), x)
 

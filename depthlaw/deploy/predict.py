@@ -95,10 +95,12 @@ def predict(
     """Classifies each image. `scale` is the pixel values of black and white, if the user has given them."""
     card, logits_of = model.card, as_function(model)
     intake = Intake(card.shape, card.pixel_scale(), None if scale is None else _as_range(scale))
-    with open_images(data, reading, card.shape, card.classes) as images:
+    with open_images(data, reading, card.shape, card.classes, card.fit) as images:
         names, best, probabilities = images.names(), np.empty(len(images), int), np.empty(len(images))
         every = np.empty((len(images), len(card.classes))) if all_classes else None
+        brightness = np.empty(len(images))
         for numbers, batch in images.batches(intake):
+            brightness[numbers] = batch.mean(axis=(1, 2, 3))
             logits = logits_of(batch).astype(float)
             if len(broken := numbers[~np.isfinite(logits).all(axis=1)]):
                 raise DepthlawError(
@@ -110,6 +112,7 @@ def predict(
             if every is not None:
                 every[numbers] = chances
     labels, notes = _in_the_models_names(images.labels(), card)
+    notes += intake.pixels.unlike(brightness)
     return Predictions(
         names, [card.classes[at] for at in best], probabilities, labels, [*images.notes(), *notes], card.classes, every
     )

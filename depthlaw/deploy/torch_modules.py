@@ -108,6 +108,8 @@ def of_checkpoint(path: Path) -> Model:
     used = record.pixels.share_of(record.value_range) if record.pixels else 1
     moments = {name: tuple(each / used for each in getattr(record.intake, name)) for name in ("mean", "sd")}
     card = Card(
+        format=4 if record.data.fit else 2,
+        fit=record.data.fit,
         shape=record.data.shape,
         classes=record.data.classes,
         value_range=record.pixels.range if record.pixels else record.value_range,

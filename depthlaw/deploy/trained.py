@@ -40,11 +40,12 @@ def trained_model(
         imports=dict(network.code.imports) if network.code else {},
     )
     card = Card(
-        format=max(3 if origin.imports else 2, settings.format()),
+        format=4 if dataset.fit else max(3 if origin.imports else 2, settings.format()),
         shape=shape,
         classes=dataset.classes,
         value_range=pixels.range,
         pixels=pixels,
+        fit=dataset.fit,
         acc=run.acc,
         balanced_acc=run.balanced and run.balanced.acc,
         origin=origin,

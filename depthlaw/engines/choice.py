@@ -50,13 +50,13 @@ def require_hub(model: str) -> None:
     require_extra("resnet", f"--model {model}", "torch", "huggingface_hub")
 
 
-def pretrained_sha256(model: str) -> str:
-    """Returns the hash of a pretrained model's weights, which are downloaded once its name has been checked."""
+def pretrained_identity(model: str) -> tuple[str, str | None]:
+    """Returns the hash and the commit of a pretrained model's weights, which are downloaded if its name is good."""
     named_architecture(model)
     require_hub(model)
-    from depthlaw.engines.pytorch.hub import weights_file_sha256
+    from depthlaw.engines.pytorch.hub import weights_identity
 
-    return weights_file_sha256(model)
+    return weights_identity(model)
 
 
 def initial_state(network: Network, seed: int) -> Weights | ModuleState:

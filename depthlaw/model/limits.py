@@ -1,7 +1,7 @@
 """Refuses networks and data that are larger than depthlaw takes. docs/data.md lists the limits."""
 
 from depthlaw.data.dataset import Dataset
-from depthlaw.data.formats.photo_sets import RESIZED
+from depthlaw.data.framing import RESIZED
 from depthlaw.data.grids import MOST_HELD_BYTES
 from depthlaw.errors import DepthlawError
 from depthlaw.model.network import Network

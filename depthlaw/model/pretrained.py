@@ -75,6 +75,8 @@ class PretrainedNetwork(Network):
     """Keeps `depth` blocks. Its `channels` are those of the last, and are 0 if the model has too few blocks."""
 
     model: str = EXAMPLE
+    revision: str | None = None
+    """The commit on the Hub that has the weights, if a study names one."""
 
     @classmethod
     def of(cls, model: str, grid: int, depth: int, inputs: int, classes: int) -> Self:

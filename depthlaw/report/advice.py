@@ -193,7 +193,7 @@ def _find_again(report: Report, series: Series, flags: dict[str, Any]) -> Advice
     minutes = max(1 if final else 10, math.ceil(seconds / 60))
     kept = {key: flags.get(key) for key in FindConfig.model_fields if key not in ("time", *Overrides.model_fields)}
     kept |= {"model": flags.get("model", "stack"), "grids": set(experiment.named_grids) or None}
-    kept["split"] = None if series.settings.split == "stratified" else series.settings.split
+    kept["split"] = None if series.settings.split == "separated" else series.settings.split
     kept |= report.findings.goal.model_dump(include=set(Goal.model_fields), exclude_defaults=True)
     kept |= experiment.search.request.model_dump(include=set(Overrides.model_fields)) if experiment.search else {}
     ending = "make a longer final run" if final else "end with a final run"

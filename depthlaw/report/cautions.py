@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 
 from depthlaw.data.public_sets import public_set
+from depthlaw.data.splits import SHARED_TEST
 from depthlaw.report.scale import depth_list, exact, listed
 from depthlaw.report.subject import Report
+from depthlaw.settings.sweep import GROUPING_SPLITS
 from depthlaw.support.terminal import counted
 
 MIXED_PARTS = "Official training and test images were mixed, so accuracies differ from published ones."
@@ -72,8 +74,10 @@ def _of_stored_runs(report: Report) -> list[str]:
     if (side := series.manifest.data.enlarged_from) and report.arms and report.grids[-1] > side:
         found.append(f"Most photos have a side of about {side}, so they were enlarged, and no grid has more detail.")
     public = series.manifest.data.builtin or known
-    if (split := series.settings.split) != "stratified" and not public:
+    if (split := series.settings.split) not in GROUPING_SPLITS and not public:
         found.append(f"The {split} split lets near-copies lie on both sides, which can raise the scores.")
+    if series.manifest.data.test_is_related and not series.final:
+        found.append(SHARED_TEST)
     if ends := [arm for arm, choice in series.choices.items() if choice.at_end and arm in series.runs]:
         found.append(f"The chosen {series.tuned} is at the end of those tried at {_places(report, ends)}.")
     if series.experiment and any(choice.borrowed for choice in series.choices.values()):

@@ -6,6 +6,7 @@ from typing import Any
 
 from depthlaw.analysis.series import Series
 from depthlaw.data.splits import N_TEST, N_TRAIN, usual_split
+from depthlaw.engines.choice import inexact_engine
 from depthlaw.settings.declare import as_text, flag_name
 from depthlaw.settings.sweep import HIDDEN_TARGET, SweepConfig
 from depthlaw.store.folders import PUBLISHED, is_published
@@ -50,8 +51,11 @@ def flags_of_series(series: Series) -> dict[str, Any]:
     flags.pop("model_sha256", None)
     if experiment and flags.get("optimizer") == "muon":
         flags.setdefault("lr", series.settings.lr)  # an experiment does not store Adam's default, which is not Muon's
-    if (arithmetic := flags.pop("arithmetic")) in ("dense", "torch"):
-        flags["engine"] = arithmetic
+    del flags["arithmetic"]
+    for settings in (study.settings for study in studies):
+        # Naming an engine that `auto` takes for some variants would move the others to it too.
+        if settings.arithmetic in ("dense", "torch") and settings.arithmetic != inexact_engine(settings, "auto"):
+            flags["engine"] = settings.arithmetic
     usual = usual_split(all(study.manifest.data.builtin for study in studies))
     flags["split"] = None if (split := flags.get("split", "pooled")) == usual else split
     return flags | {"out": None if is_published(series.folder) else series.folder}

@@ -58,6 +58,12 @@ def score_sentences(final: Final) -> list[str]:
         if confusion[at, at] < confusion[at].sum()
     ]
     lines = [line, *[f"The lowest recall: {', '.join(worst)}."] * bool(worst)]
+    if (own := final.run.scores.test_acc) is not None:
+        lines.insert(
+            1,
+            f"Those are whole sequences that were set aside. The data's own test part gives {percent(own)}, which is "
+            "too high, since it has images of the same sequences as the training part.",
+        )
     if untested := [name for name, recall in scores.recall.items() if recall is None]:
         lines.append(f"These scores leave out {some_of(untested)}, of which there is no test image.")
     return lines

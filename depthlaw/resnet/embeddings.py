@@ -42,7 +42,7 @@ def embed(model: str | Path, data: Any, device: str = "auto") -> Embeddings:
         rows, names, notes = index.embeddings, index.names, notes + left_out
     else:
         # Images with no labels are kept only for a model that has some class.
-        with open_images(data, AS_FOUND, encoder.preprocessing.shape, ["any"]) as images:
+        with open_images(data, AS_FOUND, encoder.preprocessing.shape, ["any"], encoder.fit) as images:
             pictures = (picture for piece in images.pieces for picture in _pictures(piece))
             rows, names = encoding.embed(encoder, pictures, device), images.names()
     for note in notes:

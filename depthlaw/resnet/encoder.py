@@ -17,6 +17,7 @@ from depthlaw.engines.pytorch.resnet import ResNet, folded, model_with
 from depthlaw.engines.pytorch.trainer import predict
 from depthlaw.errors import DepthlawError
 from depthlaw.resnet.checkpoint import load_checkpoint, weights_sha256
+from depthlaw.settings.reading import Fit
 from depthlaw.settings.resnet import Preprocessing
 
 
@@ -27,6 +28,7 @@ class Encoder:
     model: ResNet
     preprocessing: Preprocessing
     epochs_left: int = 0
+    fit: Fit | None = None
 
     def fingerprint(self) -> str:
         """Returns a hash that two encoders share exactly when their embeddings can be compared."""
@@ -39,17 +41,18 @@ def load_encoder(source: str) -> Encoder:
     # A folder under results/ looks like a Hub name, but is never one.
     if re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and not path.exists() and path.parts[0] != "results":
         try:
-            return Encoder(source, *from_hub(source))
+            return Encoder(source, *from_hub(source)[:2])
         except DepthlawError as error:
             raise DepthlawError(f"{source} is not a folder here, and {error}") from error
     record, weights, _ = load_checkpoint(path)
-    return Encoder(str(path.resolve()), model_with(record.architecture, weights), record.intake, record.epochs_left)
+    model = model_with(record.architecture, weights)
+    return Encoder(str(path.resolve()), model, record.intake, record.epochs_left, record.data.fit)
 
 
 def embed(encoder: Encoder, pictures: Iterable[np.ndarray], device: str = "auto") -> np.ndarray:
     """Returns a row of unit length for each picture, which is [row, column, channel] pixels of any size."""
     wanted, target = encoder.preprocessing, choose_device(device)
-    fitted = (fit_pixels(picture, wanted.shape, wanted.crop, wanted.resampling) for picture in pictures)
+    fitted = (fit_pixels(picture, wanted.shape, encoder.fit, wanted.crop, wanted.resampling) for picture in pictures)
     return torch.nn.functional.normalize(features_of(encoder.model, Scaler(wanted, target), fitted), dim=1).numpy()
 
 

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import Field
+
 from depthlaw.data.dataset import Dataset
 from depthlaw.data.info import DataInfo
 from depthlaw.data.pixel_scale import PixelScale
@@ -11,7 +13,7 @@ from depthlaw.errors import DepthlawError
 from depthlaw.settings.reading import Reading
 from depthlaw.settings.resnet import Architecture, Preprocessing, ResNetRecipe
 from depthlaw.store.study import RESNET
-from depthlaw.support.records import Record, read_record
+from depthlaw.support.records import Record, is_absent, read_record
 
 
 class Epoch(Record):
@@ -28,7 +30,7 @@ class ResNetRecord(Record):
     recipe: ResNetRecipe
     data: DataInfo
     data_sha256: str
-    split: Literal["official", "stratified"] = "official"
+    split: Literal["official", "stratified", "separated"] = "official"
     n_train: int
     intake: Preprocessing
     precision: Literal["fp32", "bf16"]
@@ -43,6 +45,8 @@ class ResNetRecord(Record):
     """How much of that range the pixels used, which an exported model remembers."""
     pretrained: str | None = None
     """The model on the Hugging Face Hub that it started from. Its images are then resized to fit."""
+    revision: str | None = Field(None, exclude_if=is_absent)
+    """The commit on the Hub that has those weights."""
     fitted_head: bool = False
     """If this is set, training began with a head fitted to the pretrained features, and keeps BatchNorm's moments."""
 
@@ -57,7 +61,7 @@ class ResNetRecord(Record):
     def find_data(self, data: str | None, reading: Reading) -> Dataset:
         """Returns the data that the model was trained on, from the path `data` unless it is built in."""
         finder = DataFinder([data] if data else [], reading, self.photo_side())
-        return finder.find(self.data.name, self.data.builtin, self.data_sha256, self.split)
+        return finder.find(self.data, self.data_sha256, self.split)
 
     def settings(self) -> dict[str, Any]:
         """Returns the settings that must be equal for one command to resume another's training."""

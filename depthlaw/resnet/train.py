@@ -51,11 +51,12 @@ class Job:
         self.device = choose_device(request.device)
         self.start = from_hub(request.pretrained) if request.pretrained else None
         side = request.size or self.start.preprocessing.shape[0] if self.start else None
-        self.dataset = dataset = load_dataset(request.data, request.reading(), side)
         begun = load_checkpoint(request.out).record if request.out and (request.out / CHECKPOINT).exists() else None
-        split = request.split or (begun.split if begun else "official" if dataset.builtin else "stratified")
-        if request.group_column and split != "stratified":
-            raise DepthlawError(f"the {split} split would ignore group_column. Give --split stratified.")
+        self.dataset = dataset = load_dataset(
+            request.data, request.reading(), side, stored=begun.data if begun else None
+        )
+        split = request.split or (begun.split if begun else "official" if dataset.builtin else "separated")
+        request.check_groups_are_kept_by(split)
         self.parts = split_with_test_set(dataset, split, request.n_train)
         _, height, width, channels = dataset.images.shape
         if self.start:
@@ -76,9 +77,10 @@ class Job:
         cores = f", {counted(request.jobs or torch.get_num_threads(), 'thread')}" if self.device.type == "cpu" else ""
         self._flips = dataset.builtin and dataset.name in SETS_TO_FLIP
         self.record = ResNetRecord(
-            format=3 if split == "stratified" or self.start else 1,
+            format=4 if split == "separated" else 3 if split == "stratified" or self.start else 1,
             split=split,
             pretrained=request.pretrained,
+            revision=self.start.revision if self.start else None,
             fitted_head=bool(self.start),
             value_range=dataset.value_range,
             pixels=PixelScale.measure(dataset),

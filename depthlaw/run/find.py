@@ -36,7 +36,7 @@ LEAST_SECONDS = 2
 CLOSING_SHARE = 0.01
 CLOSING_SECONDS = 1
 """These two are kept for writing the model, with a time for each of the images' bytes and one for tracing a module."""
-CLOSING_SECONDS_FOR_A_GB = 2
+CLOSING_SECONDS_FOR_A_GB = 3
 TRACING_SECONDS = 1.5
 HURRIED_SECONDS = 5
 """After an interrupt, `find` takes this long to leave a model."""
@@ -80,8 +80,9 @@ class Find(Runner):
         dataset = inputs.dataset(
             config, self.deadline - LEAST_SECONDS, NATURAL_GRID if is_pretrained(config.model) else None
         )
-        split = config.split or stored_split(config.out) or "stratified"
-        labels = dataset.labels[pool_of(dataset, split).order[: set_test_aside(dataset, split)[0]]]
+        split = config.split or stored_split(config.out) or "separated"
+        pool = pool_of(dataset, split, self.deadline - LEAST_SECONDS)
+        labels = dataset.labels[pool.order[: set_test_aside(dataset, split)[0]]]
         base = inputs.setup(config, validate(Training, common_recipe(config, labels), {"split": split}, None))
         for grid in config.grids or ():
             base.check_grid(grid)
@@ -97,7 +98,13 @@ class Find(Runner):
         config, goal, setup = self.config, self.goal, self.planner.searching(plan.training)
         tune = "lr" if is_tuned(config.model) else None
         setups = [setup.changed(lr=rate) for rate in ADAM_RATES] if tune else [setup]
-        asked = {"format": 3, "named_grids": config.grids or (), "goal": goal, "stopped": "time", "search": plan}
+        asked = {
+            "format": max(3, setup.settings.format()),
+            "named_grids": config.grids or (),
+            "goal": goal,
+            "stopped": "time",
+            "search": plan,
+        }
         wanted = describe_experiment(setups, [], tune, None, None, found=True).model_copy(update=asked)
         named = {"model": None if self.planner.is_convnet else setup.settings.model}
         folder = config.out or default_folder(f"find-{setup.dataset.name}", named, wanted.identity(), stored_identity)
@@ -173,6 +180,8 @@ class Find(Runner):
         """
         if not (earlier := final_in(self.trials)) or not (earlier.folder / FOUND_MODELS[0]).is_file():
             return None
+        if tuple(earlier.scores.recall) != self.search.setup.dataset.classes:
+            return None  # its model gives names that the classes no longer have
         before = earlier.study.manifest.network(*earlier.run.key[:2])
         is_same_arm = (before.grid, before.depth) == (group.network.grid, group.network.depth)
         share = WORTH_REPLACING if is_same_arm else LEAST_SHARE_FOR_ANOTHER_ARM

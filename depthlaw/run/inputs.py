@@ -15,7 +15,7 @@ from depthlaw.settings.reading import Reading
 from depthlaw.settings.sweep import Placement, SweepConfig, Training
 from depthlaw.settings.values import is_list
 from depthlaw.store.study import Source
-from depthlaw.store.trials import stored_side
+from depthlaw.store.trials import stored_data
 
 
 class Inputs:
@@ -46,15 +46,14 @@ class Inputs:
         """Photos are read at the size that the largest grid needs, or at a larger one that the folder has them at."""
         if config.data not in self._datasets:
             source = config.data if self._in_memory is None else self._in_memory
-            grid = max(*config.grids or (0,), stored_side(config.out) if config.out else 0)
+            grid, stored = max(config.grids or (0,)), stored_data(config.out) if config.out else None
             self._datasets[config.data] = load_dataset(
-                source, config.reading(), photo_side, test=self._test, grid=grid, deadline=deadline
+                source, config.reading(), photo_side, test=self._test, grid=grid, deadline=deadline, stored=stored
             )
         return self._datasets[config.data]
 
     def setup(self, config: SweepConfig | FindConfig, training: Training, tuned_from: Path | None = None) -> Setup:
-        if config.group_column and training.split != "stratified":
-            raise DepthlawError(f"the {training.split} split would ignore group_column. Give --split stratified.")
+        config.check_groups_are_kept_by(training.split)
         if self._test is not None and training.split == "pooled":
             raise DepthlawError("the pooled split would train on the test set. Leave out --split.")
         if training.model not in self._code:

@@ -13,6 +13,7 @@ from depthlaw.search.base import Setup
 from depthlaw.search.grid import GridSearch
 from depthlaw.search.tune import TUNING_SEED, Tuner
 from depthlaw.settings.request import load_request
+from depthlaw.settings.sweep import GROUPING_SPLITS
 from depthlaw.store.experiment import read_experiment_manifest, stored_identity, stored_split
 from depthlaw.store.folders import check_same_settings, default_folder
 from depthlaw.store.trials import Trials
@@ -71,7 +72,7 @@ class Sweep(Runner):
         changed |= {key: value for key, value in config.as_stored().items() if value != usual[key]}
         if "model" in changed:
             changed["model"] = settings.model  # without its path
-        if config.split == "stratified" and not setup.dataset.builtin:
+        if config.split in GROUPING_SPLITS and not setup.dataset.builtin:
             changed.pop("split", None)
         try:
             parts = split_dataset(setup.dataset, config.split, base.n_train, base.n_test)

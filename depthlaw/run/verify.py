@@ -86,8 +86,7 @@ def _apart_from_tuning(study: Study) -> tuple[Path, str]:
 
 
 def data_of(study: Study, finder: DataFinder) -> Dataset:
-    info = study.manifest.data
-    return finder.find(info.name, info.builtin, study.settings.data, study.settings.split, min(info.shape[:2]))
+    return finder.find(study.manifest.data, study.settings.data, study.settings.split)
 
 
 def unfinished_experiments(path: Path) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 from depthlaw.data.dataset import Dataset
 from depthlaw.data.info import DataInfo
 from depthlaw.data.splits import split_dataset
-from depthlaw.engines.choice import inexact_engine, pretrained_sha256
+from depthlaw.engines.choice import inexact_engine, pretrained_identity
 from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.errors import require_torch
 from depthlaw.model.code import ModelCode
@@ -17,7 +17,7 @@ from depthlaw.model.families import is_measured
 from depthlaw.model.limits import check_grid_data, check_network
 from depthlaw.model.network import Network
 from depthlaw.model.scores import pack_labels
-from depthlaw.settings.sweep import RunKey, RunRange, Settings, TestPart, Training
+from depthlaw.settings.sweep import GROUPING_SPLITS, RunKey, RunRange, Settings, TestPart, Training
 from depthlaw.store.experiment import Value
 from depthlaw.store.study import Manifest, Run, Source, Study
 from depthlaw.store.trials import Trials
@@ -64,16 +64,19 @@ class Setup:
         }
         if self.code:
             values |= {"model": self.code.label, "model_sha256": self.code.sha256}
+        revision = None
         if training.is_pretrained():
-            values["model_sha256"] = pretrained_sha256(training.model)
+            values["model_sha256"], revision = pretrained_identity(training.model)
         settings, data = Settings.model_validate(values), DataInfo.of(dataset, training.split)
         labels = dataset.labels[parts.held_out]
         commonest = np.bincount(labels).max() / len(labels)
         packed = pack_labels(labels) if settings.metric == "balanced" else None
-        in_pool = settings.split == "stratified" and self.test_part != "held_out"
-        groups = dataset.stratified.groups_of(parts.held_out) if in_pool else None
+        in_pool = settings.split in GROUPING_SPLITS and self.test_part != "held_out"
+        groups = dataset.pool(settings.split).groups_of(parts.held_out) if in_pool else None
         held_out = {"held_out_labels": packed, "held_out_groups": None if groups is None else pack_labels(groups)}
-        manifest = Manifest(format=settings.format(), settings=settings, data=data, commonest=commonest, **held_out)
+        manifest = Manifest(
+            format=settings.format(), settings=settings, data=data, commonest=commonest, revision=revision, **held_out
+        )
         return manifest.with_code(self.code)
 
     @property

@@ -20,7 +20,7 @@ from depthlaw.model.families import is_measured
 from depthlaw.search.base import Setup
 from depthlaw.search.candidates import LARGEST_USUAL_GRID, MACS_FOR_A_PIXEL, Depths, usual_grids
 from depthlaw.search.recipes import CHANNELS, batch_for, with_its_rate, with_its_shift
-from depthlaw.settings.sweep import Training
+from depthlaw.settings.sweep import TestPart, Training
 from depthlaw.store.experiment import FindRequest, SearchPlan
 
 SEARCH_SHARE = 1 / 3
@@ -148,7 +148,8 @@ class Planner:
     def searching(self, training: Training) -> Setup:
         """Returns the setup of the short runs, which never see the test images."""
         aside = len(self.pool) - self.usable
-        return replace(self.base, training=training, test_part=None if aside else "unused", set_aside=aside)
+        test_part: TestPart | None = "unused" if self.has_own_test or self.pool.shares_with_test else None
+        return replace(self.base, training=training, test_part=test_part, set_aside=aside)
 
     def _seconds_for_a_run(self, grids: Sequence[int], seconds: float) -> float:
         runs = (RUNS_FOR_A_GRID + TUNING_RUNS_FOR_A_GRID * (not self.is_convnet)) * len(grids) + FURTHER_RUNS

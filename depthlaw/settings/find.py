@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from depthlaw.settings.declare import BOOLEAN, Options, Setting
 from depthlaw.settings.sweep import (
     SPLIT_HELP,
+    SPLIT_NAMES,
     DataChoice,
     Dilation,
     Epochs,
@@ -71,7 +72,7 @@ class FindConfig(Placement, Overrides, Goal, DataChoice):
         Grids | None,
         Setting("N...", "The sizes to shrink the images to, as sides.", "two or three that suit the images"),
     ] = None
-    split: Annotated[SplitName | None, Setting("stratified|pooled|official", SPLIT_HELP, "stratified")] = None
+    split: Annotated[SplitName | None, Setting(SPLIT_NAMES, SPLIT_HELP, "separated")] = None
     model: ModelChoice = "convnet"
     kernel: Kernel = 3
     dilation: Dilation = 1

@@ -16,6 +16,7 @@ from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEv
 
 from depthlaw.errors import DepthlawError
 from depthlaw.settings.declare import Options, flag_name
+from depthlaw.support.files import decoded
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 MAX_CONFIG_BYTES = 200_000
@@ -44,7 +45,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_CONFIG_BYTES:
         raise DepthlawError(f"{path} is over {MAX_CONFIG_BYTES:,} bytes, too large for a config. Check the path.")
     try:
-        text = path.read_bytes()
+        # Text that was copied from a page has no-break spaces, which YAML does not take for spaces.
+        text = re.sub(r"(?<!\w)\xa0|\xa0(?!\w)", " ", decoded(path.read_bytes()))
         _check_plain(path, text)
         content = YAML(typ="safe", pure=True).load(text)
     except MarkedYAMLError as error:
@@ -69,7 +71,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return values
 
 
-def _check_plain(path: Path, text: bytes) -> None:
+def _check_plain(path: Path, text: str) -> None:
     """Refuses YAML with many aliases or deep nesting, since each level can double the work of loading it."""
     aliases = depth = 0
     for event in YAML(typ="safe", pure=True).parse(text):

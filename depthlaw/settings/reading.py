@@ -1,16 +1,17 @@
 """The settings that say how to read a user's files, where those can be read in several ways."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from depthlaw.settings.declare import Options, Setting
 from depthlaw.settings.values import Text
 
 BY_FOLDERS, BY_NAMES = "folders", "names"
 """The values of `labels` that are not files."""
+Fit = Literal["squeeze", "crop"]
 
 
 class Reading(Options):
-    """Which files are the images, and where their labels and groups are. Most data needs none of these."""
+    """Which files are the images, where their labels and groups are, and how they are shaped."""
 
     images: Annotated[
         Text | None,
@@ -33,6 +34,14 @@ class Reading(Options):
         Text | None,
         Setting(
             "COLUMN", "Images that share a value of this column, such as a patient, stay on one side of the split."
+        ),
+    ] = None
+    fit: Annotated[
+        Fit | None,
+        Setting(
+            "squeeze|crop",
+            "How photos of another shape are brought to the images' shape: whole, or cut down to their centre.",
+            "squeeze, or that of the stored results or model",
         ),
     ] = None
 

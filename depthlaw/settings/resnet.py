@@ -140,11 +140,12 @@ class ResNetConfig(DataChoice, ResNetRecipe):
         bool, Setting(BOOLEAN, "Start each block as its shortcut alone. A plain network ignores this.")
     ] = True
     split: Annotated[
-        Literal["stratified", "official"] | None,
+        Literal["separated", "stratified", "official"] | None,
         Setting(
-            "stratified|official",
-            "Stratified keeps near-copies and groups on one side, and each class's share on both.",
-            "stratified for your own data",
+            "separated|stratified|official",
+            "Stratified keeps near-copies and groups on one side, and each class's share on both. Separated also "
+            "keeps together neighbours that look alike, such as the frames of a clip.",
+            "separated for your own data",
         ),
     ] = None
     n_train: Annotated[

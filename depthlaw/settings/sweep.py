@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
+from depthlaw.errors import DepthlawError
 from depthlaw.settings.declare import BOOLEAN, Options, Setting
 from depthlaw.settings.reading import Reading
 from depthlaw.settings.values import MAX_LIST, REAL, WHOLE, WHOLE_SET, Count, Jobs, Rate, Seed, Share, Text
@@ -22,7 +23,10 @@ IN_MEMORY = "function:"
 WIDTHS = ("hidden_target", "channels", "values_target", "macs_target")
 """The ways to set the width. A study has one of them, or both of the targets for the cost."""
 
-SplitName = Literal["stratified", "pooled", "official"]
+SplitName = Literal["separated", "stratified", "pooled", "official"]
+GROUPING_SPLITS = ("separated", "stratified")
+"""These splits keep groups of images on one side."""
+SPLIT_NAMES = "separated|stratified|pooled|official"
 TestPart = Literal["unused", "held_out"]
 EngineName = Literal["auto", "cuda", "cpu", "dense", "torch"]
 Grid = Annotated[int, Field(ge=2, le=MAX_GRID)]
@@ -31,7 +35,8 @@ Cost = Annotated[int, Field(ge=1), WHOLE]
 
 SPLIT_HELP = (
     "How the images are divided between training and scoring. Pooled shuffles them all. Official sets the data's own "
-    "test part aside. Stratified does too, and keeps each class's share and each group of near-copies intact."
+    "test part aside. Stratified does too, and keeps each class's share and each group of near-copies intact. "
+    "Separated also keeps together neighbours that look alike, such as the frames of a clip."
 )
 
 Data = Annotated[
@@ -132,9 +137,9 @@ class Recipe(Options):
     split: Annotated[
         SplitName,
         Setting(
-            "stratified|pooled|official",
+            SPLIT_NAMES,
             SPLIT_HELP,
-            "stratified for your own data, pooled for the built-in sets",
+            "separated for your own data, pooled for the built-in sets",
             axis=True,
         ),
     ] = "pooled"
@@ -426,6 +431,8 @@ class Settings(Recipe):
 
     def format(self) -> int:
         """The earliest result format that can hold these settings."""
+        if self.split == "separated":
+            return 4
         later = self.test_part or self.horizons or (self.values_target and self.macs_target)
         if later or self.split == "stratified" or self.model == "convnet" or self.is_pretrained():
             return 3
@@ -519,6 +526,10 @@ class _Source(Options):
 
 class DataChoice(Reading, _Source):
     """Some data, and how to read it."""
+
+    def check_groups_are_kept_by(self, split: str) -> None:
+        if self.group_column and split not in GROUPING_SPLITS:
+            raise DepthlawError(f"the {split} split would ignore group_column. Give --split separated.")
 
 
 class _Sizes(Options):

@@ -16,6 +16,10 @@ FOUND_MODELS = ("model.safetensors", "model.onnx")
 MISTAKES = "mistakes.png"
 """This has the images of a final run's `mistakes` side by side, so that no JSON file holds a user's pixels."""
 SCORES = "test.json"
+EARLIER_MODEL = (
+    "The last find here was stopped before it had a model, so this is the one that an earlier find left. Run the last "
+    "command again to finish it."
+)
 
 
 class Mistake(NamedTuple):
@@ -82,7 +86,18 @@ class Final:
 
 def final_in(trials: Trials) -> Final | None:
     """Returns the final run of the folder's last request, or None if there is none or its files are damaged."""
-    record = trials.experiment and trials.experiment.final
+    return _stored_final(trials, trials.experiment.final if trials.experiment else None)
+
+
+def latest_final_in(trials: Trials) -> Final | None:
+    """Returns the final run of the last request, or the latest other if that was stopped before it had one."""
+    experiment = trials.experiment
+    return (
+        _stored_final(trials, experiment.final or experiment.finals[-1]) if experiment and experiment.finals else None
+    )
+
+
+def _stored_final(trials: Trials, record: FinalRun | None) -> Final | None:
     if not (record and (study := trials.studies.get(record.folder)) and (run := study.runs.get(record.key))):
         return None
     try:

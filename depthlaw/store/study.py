@@ -5,10 +5,10 @@ import json
 import zlib
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count, product
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import AwareDatetime, ConfigDict, Field, PrivateAttr, model_validator
@@ -19,6 +19,7 @@ from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode
 from depthlaw.model.families import network_of
 from depthlaw.model.network import Counts, Network
+from depthlaw.model.pretrained import PretrainedNetwork
 from depthlaw.model.scores import Scores, unpack_labels
 from depthlaw.settings.reading import Reading
 from depthlaw.settings.sweep import Placement, RunKey, RunRange, Settings
@@ -49,6 +50,8 @@ class Manifest(Record):
     """For a model other than the stack, by `grid/depth`, so that a report has to build nothing."""
     imports: dict[str, str] = Field(default_factory=dict, exclude_if=is_absent)
     """For a user's model, the SHA-256 of each of the user's own modules that its file imports, by name."""
+    revision: Annotated[str, Field(pattern="^[0-9a-f]{40}$")] | None = Field(None, exclude_if=is_absent)
+    """For a pretrained model, the commit on the Hub that has its weights."""
     _code: ModelCode | None = PrivateAttr(None)
     """Private, so that no file can set it."""
 
@@ -62,7 +65,8 @@ class Manifest(Record):
 
     def with_code(self, code: ModelCode | None) -> Self:
         """The manifest with a user's code. Its imports' hashes need format 3, since format 2 would ignore them."""
-        manifest = self.model_copy(update={"imports": dict(code.imports), "format": 3} if code and code.imports else {})
+        imports = {"imports": dict(code.imports), "format": max(3, self.format)} if code and code.imports else {}
+        manifest = self.model_copy(update=imports)
         manifest._code = code
         return manifest
 
@@ -77,7 +81,8 @@ class Manifest(Record):
 
     def network(self, grid: int, depth: int) -> Network:
         shape = (grid, depth, self.data.shape[2], len(self.data.classes))
-        return network_of(self.settings, *shape, self._code, self.counts.get(f"{grid}/{depth}"))
+        network = network_of(self.settings, *shape, self._code, self.counts.get(f"{grid}/{depth}"))
+        return replace(network, revision=self.revision) if isinstance(network, PretrainedNetwork) else network
 
     def runs_in(self, wanted: RunRange) -> list[RunKey]:
         """The wanted runs, without those whose network cannot fit the target for values or multiplies."""

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from depthlaw.data.dataset import Dataset
+from depthlaw.data.info import DataInfo
 from depthlaw.settings.sweep import RunRange, Settings
 from depthlaw.store.experiment import TUNING, ExperimentManifest, read_experiment_manifest
 from depthlaw.store.folders import check_same_settings, folder_name, short_hash
@@ -44,7 +45,8 @@ class Trials:
         if study.dataset is None:
             for other in self.studies.values():
                 manifest.check_code_of(self.folder, other.manifest)
-            kept = {"data": study.manifest.data, "planned": study.manifest.planned, "counts": study.manifest.counts}
+            data = study.manifest.data.model_copy(update={"classes": manifest.data.classes})  # which may be renamed
+            kept = {"data": data, "planned": study.manifest.planned, "counts": study.manifest.counts}
             study.manifest, study.dataset = manifest.model_copy(update=kept), dataset
         study.manifest.counts.update(manifest.counts)
         return study
@@ -102,7 +104,7 @@ def open_results(folder: Path) -> Study | Trials:
     return Trials(folder) if read_experiment_manifest(folder) else open_study(folder)
 
 
-def stored_side(folder: Path) -> int:
-    """The shorter side at which the results in a folder have their images, or 0 if it has none."""
-    paths = (path for path in sorted(folder.glob(f"*/{MANIFEST}" if (folder / EXPERIMENT).exists() else MANIFEST)))
-    return next((min(read_record(Manifest, path).data.shape[:2]) for path in paths), 0)
+def stored_data(folder: Path) -> DataInfo | None:
+    """The description of the data that the results in a folder were made from, or None if it has no results."""
+    paths = sorted(folder.glob(f"*/{MANIFEST}" if (folder / EXPERIMENT).exists() else MANIFEST))
+    return next((read_record(Manifest, path).data for path in paths), None)

@@ -1,4 +1,4 @@
-"""Writes that either finish whole or leave the old file alone, and a lock on a folder that is written to."""
+"""The text of a file, writes that finish whole or leave the old file alone, and a lock on a folder."""
 
 import os
 import uuid
@@ -12,6 +12,13 @@ from depthlaw.errors import DepthlawError
 
 PARTIAL = ".depthlaw-*.partial"
 """Matches what a killed write leaves behind."""
+
+
+def decoded(content: bytes) -> str:
+    """The text of a file in UTF-8, in Windows-1252, or in whichever Unicode its byte order mark names."""
+    from bs4.dammit import UnicodeDammit
+
+    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or ""
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:

@@ -6,6 +6,7 @@ import resource
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import loky
@@ -13,6 +14,8 @@ import psutil
 
 CGROUPS = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
+QUOTA_FILES = (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us"))
+"""In cgroups v2 and v1, these hold the CPU time that may be used, and the period that it is for."""
 MEMORY_FILES = (
     ("memory.max", "memory.current", "inactive_file"),
     ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
@@ -33,10 +36,10 @@ def cores() -> int:
     """The number of cores that this process may use, given its affinity and any quota of CPU time."""
     found = [loky.cpu_count()]
     # loky reads the quota of a container, and not that of a group below the root, such as a systemd unit's.
-    for group in _cgroups("cpu"):
-        with suppress(OSError, ValueError):  # no such file, or a quota of "max"
-            quota, period = map(int, (group / "cpu.max").read_text().split())
-            found.append(math.ceil(quota / period))
+    for group, files in product(_cgroups("cpu"), QUOTA_FILES):
+        with suppress(OSError, ValueError):  # the other version's files, or a quota of "max"
+            quota, period = (int(word) for name in files for word in (group / name).read_text().split())
+            found += [math.ceil(quota / period)] * (quota > 0)
     return min(found)
 
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from depthlaw.errors import DepthlawError
 
-NEWEST_FORMAT = 3
+NEWEST_FORMAT = 4
 """Each file has the earliest format that can hold it, so that an older depthlaw refuses only what it would misread."""
 
 

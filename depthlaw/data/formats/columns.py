@@ -1,15 +1,17 @@
 """The columns of a table that say what each image is: its label, and the part that it belongs to."""
 
+import ast
 import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from depthlaw.data.formats.csv_cells import is_number
 from depthlaw.data.formats.listing import File
-from depthlaw.data.labels import MISSING, class_name, is_whole, label_names, spelling
+from depthlaw.data.labels import MISSING, is_whole, label_names, several_labels, spelling, value_of
 from depthlaw.data.names import Role, only_names_a_part, role_in, role_of, words
 from depthlaw.data.pieces import Ledger, UnusableError
 from depthlaw.errors import DepthlawError
@@ -20,6 +22,7 @@ LABEL_NAMES = ("label", "labels", "class", "target", "y", "classid", "classname"
 SPLIT_NAMES = ("split", "usage", "set", "subset", "part", "partition", "dataset", "fold", "phase")
 YES_OR_NO = {"1": True, "true": True, "0": False, "false": False}
 SUBJECT_NAMES = re.compile(r"(patient|subject|lesion|person|participant|writer|video|group)(id)?")
+ONE_LABEL = "depthlaw gives each image one class, so keep one label in each row."
 ROW_NUMBER = re.compile(r"|id|index|image_?id|unnamed: \d+|__index_level_\d+__")
 
 
@@ -88,17 +91,43 @@ def group_keys(
 
 def as_keys(cells: np.ndarray) -> np.ndarray:
     """Text that is equal for equal values, and empty for a missing one."""
-    keys = ("" if cell is None else class_name(cell) for cell in cells)
+    keys = ("" if cell is None else value_of(cell) for cell in cells)
     return np.array([key * (key.casefold() not in MISSING) for key in keys], object)
 
 
-def row_labels(cells: np.ndarray, place: Callable[[int], str]) -> np.ndarray:
-    """Class names from a column that people may have typed. A slip is refused by its `place`."""
-    names = label_names(place(0), np.array(["" if cell is None else str(cell) for cell in cells], object))
+def _only_label(cell: object, place: str) -> str:
+    """The label in a cell, which may be a list of one label or of none, as JSON or Python writes it."""
+    text = "" if cell is None else str(cell.tolist() if isinstance(cell, np.ndarray) else cell)
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        if text.startswith("[") and isinstance(listed := ast.literal_eval(text), list):
+            if listed[1:]:
+                raise DepthlawError(f"{place}: {text[:40]} is several labels for one image. {ONE_LABEL}")
+            return str(listed[0]) if listed else ""
+    return text
+
+
+def row_labels(cells: np.ndarray, place: Callable[[int], str], is_confirmed: bool = False) -> np.ndarray:
+    """Class names from a column that people may have typed. A slip is refused by its `place`.
+
+    So are names that look like several tags, unless the user has confirmed the column by naming it.
+    """
+    written = [
+        cell if isinstance(cell, str) and cell[:1] != "[" else _only_label(cell, place(row))
+        for row, cell in enumerate(cells)
+    ]
+    names = label_names(place(0), np.array(written, object))
+    if (tags := several_labels(set(names))) and (tags[1] or not is_confirmed):
+        cure = ONE_LABEL + " If each such name is one class, name the column with --label-column." * (not tags[1])
+        row = names.tolist().index(tags[0])
+        raise DepthlawError(f"{place(row)}: {tags[0][:40]} looks like several labels for one image. {cure}")
     counts = Counter(names[names != ""])
     texts = [name for name in counts if not is_number(name)]
     usual = {spelling(name): name for name in sorted(texts, key=counts.__getitem__)}
     slips = {name: "not a whole number" for name in counts if is_number(name) and not is_whole(name)}
+    numbers = {int(name): name for name in sorted(filter(is_whole, counts), key=counts.__getitem__)}
+    for name in filter(is_whole, counts):
+        if numbers[int(name)] != name:
+            slips[name] = f"and other rows have {numbers[int(name)]}, which may be the same class or another"
     for name in texts:
         common = usual[spelling(name)]
         if counts[common] >= 4 * counts[name] and len(common) > 1:  # single letters may differ by case alone

@@ -13,9 +13,9 @@ from depthlaw.data.bounds import MAX_CSV_BYTES, MAX_CSV_CELLS, MAX_CSV_LINE, che
 from depthlaw.data.formats.listing import File
 from depthlaw.data.pieces import UnusableError
 from depthlaw.errors import DepthlawError
+from depthlaw.support.files import decoded
 
 SUFFIXES = (".csv", ".tsv", ".txt")
-HEAD_BYTES = 1 << 20
 HEAD_LINES = 50
 SEPARATORS = ";\t|,"
 """The separators to try. In a tie the comma loses, since a decimal comma needs another separator."""
@@ -43,24 +43,24 @@ def read_cells(file: File) -> Cells:
 
 
 def read_cells_and_separator(file: File) -> tuple[Cells, str]:
-    import charset_normalizer
     import pandas as pd
 
     check_at_most(file, file.size, MAX_CSV_BYTES, "bytes", "Save it as .npz or Parquet")
+    check_memory(file, 3 * file.size)
     with file.unpacked() as stream:
-        head = stream.read(HEAD_BYTES).rstrip(bytes(range(128, 256)))  # which may have ended within a character
-        guess = charset_normalizer.from_bytes(head, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-        stream.seek(0)
-        text = io.TextIOWrapper(stream, guess.encoding if guess else "utf_8", "backslashreplace")
-        separator, width = _measure(file, text)
-        text.seek(0)
-        try:
-            options = {"dtype": object, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
-            rows = pd.read_csv(text, sep=separator, names=range(width), index_col=False, **options).to_numpy()
-        except pd.errors.ParserError as error:
-            raise DepthlawError(
-                f"{file} is not CSV ({str(error).rpartition('error: ')[2].strip()}). Check its quotes."
-            ) from error
+        content = stream.read(MAX_CSV_BYTES + 1)
+    check_at_most(file, len(content), MAX_CSV_BYTES, "bytes or more unpacked", "Save it as .npz or Parquet")
+    content = decoded(content).encode()
+    text = io.TextIOWrapper(io.BytesIO(content), "utf-8")  # a StringIO would take four bytes for each character
+    separator, width = _measure(file, text)
+    text.seek(0)
+    try:
+        options = {"dtype": object, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
+        rows = pd.read_csv(text, sep=separator, names=range(width), index_col=False, **options).to_numpy()
+    except pd.errors.ParserError as error:
+        raise DepthlawError(
+            f"{file} is not CSV ({str(error).rpartition('error: ')[2].strip()}). Check its quotes."
+        ) from error
 
     filled = rows != ""
     counts = filled.sum(axis=1)
@@ -76,33 +76,37 @@ def read_cells_and_separator(file: File) -> tuple[Cells, str]:
 
 
 def _separator_score(head: str, separator: str) -> float:
-    """How well a separator splits the first lines: into rows of one width, and into numbers. 0 if it splits few."""
+    """How well a separator splits the first lines: into rows of one width, and into plain cells. 0 if it splits few."""
     records = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=True)
     rows = sorted(islice(filter(any, records), HEAD_LINES), key=lambda row: sum(map(len, row)) + len(row))
     widths = [len(row) for row in rows[len(rows) // 2 :]]  # the shorter lines may be titles
     if 2 * sum(width > 1 for width in widths) <= len(widths):
         return 0
     usual = mode(width for width in widths if width > 1)
-    return sum((len(row) == usual) + sum(map(is_number, row)) / len(row) for row in rows)
+    return sum((len(row) == usual) + sum(map(_plainness, row)) / len(row) for row in rows)
+
+
+def _plainness(cell: str) -> int:
+    """A number counts most. Text that still holds a separator was probably split in the wrong places."""
+    return 2 if is_number(cell) else int(set(cell).isdisjoint(SEPARATORS))
 
 
 def _measure(file: File, text: io.TextIOWrapper) -> tuple[str, int]:
     """The separator and the most cells in a line. A file past a limit is refused here, a line at a time."""
-    head = text.read(min(HEAD_BYTES, csv.field_size_limit()))
+    head = text.read(csv.field_size_limit())
     fits = {mark: _separator_score(head, mark) for mark in SEPARATORS}
     separator = max(fits, key=fits.__getitem__) if any(fits.values()) else " "
     text.seek(0)
-    size = width = 0
+    number = width = 0
     for number, line in enumerate(iter(partial(text.readline, MAX_CSV_LINE + 1), ""), 1):
         if len(line) > MAX_CSV_LINE:
             raise DepthlawError(f"{file}, line {number}: the limit is {MAX_CSV_LINE:,} characters a line. Use an .npz.")
-        size, width = size + len(line), max(width, line.count(separator) + 1)
-        if size > MAX_CSV_BYTES or number * width > MAX_CSV_CELLS:
+        width = max(width, line.count(separator) + 1)
+        if number * width > MAX_CSV_CELLS:
             raise DepthlawError(
-                f"{file} is too large for a CSV; the limit is {MAX_CSV_BYTES:,} bytes and {MAX_CSV_CELLS:,} cells. "
-                "Save it as .npz or Parquet."
+                f"{file} is too large for a CSV; the limit is {MAX_CSV_CELLS:,} cells. Save it as .npz or Parquet."
             )
-    if not size:
+    if not number:
         raise UnusableError(f"{file} has no rows. Check the file.")
     check_memory(file, 24 * number * width)
     return separator, width

@@ -8,7 +8,10 @@ from collections.abc import Hashable, Mapping, Sequence
 from glob import escape
 from itertools import takewhile
 
+import numpy as np
+
 from depthlaw.data.formats.listing import File
+from depthlaw.data.formats.photos import read_values
 from depthlaw.data.labels import spelling
 from depthlaw.data.names import FILLERS
 
@@ -16,6 +19,7 @@ ANNOTATION = re.compile(
     r"[_ .-]?(?<![a-zA-Z])(?i:(mask|annotation|label|ground.?truth|gt|segmentation|seg|trimap|thumbnail)s?)(?![a-z])"
 )
 ROBOFLOW = re.compile(r"\.rf\.[0-9a-zA-Z]+$")
+MASK_SHADES = 8
 MOST_SETS = 6
 """Names that repeat in more ways than this are a numbering, as of each video's frames."""
 LEAST_SHARE = 0.5
@@ -63,12 +67,13 @@ def namesakes(places: Mapping[File, Hashable]) -> list[list[File]]:
     return [group for group in groups.values() if group[1:]]
 
 
-def find_sets(photos: Sequence[File], twins: Sequence[list[File]]) -> tuple[list[str], list[File]]:
+def find_sets(labels: Mapping[File, str], twins: Sequence[list[File]]) -> tuple[list[str], list[File]]:
     """An `--images` pattern for each set of images and an example of namesakes, or nothing if the photos are one set.
 
     `twins` are the namesakes within a class. Those in different classes are usually a numbering, and count only if
     their suffixes differ or one is named as an annotation.
     """
+    photos = list(labels)
     everywhere = namesakes(dict.fromkeys(photos))
     marked = defaultdict(set)
     for photo in photos:
@@ -78,7 +83,13 @@ def find_sets(photos: Sequence[File], twins: Sequence[list[File]]) -> tuple[list
                 marked[pattern].add(photo)
     for pattern, own in marked.items():
         mixed = [group for group in everywhere if not own.isdisjoint(group) and not own.issuperset(group)]
-        if sum(len(own.intersection(group)) for group in mixed) >= LEAST_SHARE * len(own):
+        paired = sum(len(own.intersection(group)) for group in mixed)
+        # Faces in a class named `mask` have namesakes too, if each class counts from 0. Annotations differ in that all
+        # the classes have one for each photo, or in that they look like masks.
+        inside, rest = ({labels[photo] for photo in photos if (photo in own) == side} for side in (True, False))
+        is_one_each = len(rest) > 1 and 2 * paired >= sum(map(len, mixed)) and inside & rest in (set(), rest)
+        are_masks = is_one_each or (mixed and _are_flat(own, photos))
+        if paired >= LEAST_SHARE * len(own) and are_masks:
             return [f"!{pattern}", pattern], sorted(mixed[0], key=own.__contains__)[:: len(mixed[0]) - 1]
     for groups in (twins, [group for group in everywhere if len({photo.suffix for photo in group}) == len(group)]):
         groups = [group for group in groups if not _are_copies(group)]
@@ -86,6 +97,19 @@ def find_sets(photos: Sequence[File], twins: Sequence[list[File]]) -> tuple[list
         if len(counts) <= MOST_SETS and counts.total() >= max(1, LEAST_SHARE * len(photos)):
             return list(counts), groups[0][:2]
     return [], []
+
+
+def _are_flat(own: set[File], photos: Sequence[File]) -> bool:
+    """Whether some of the photos have far fewer shades than the others, as masks do. A few of each are opened."""
+
+    def rare_share(files: list[File]) -> float:
+        counts = (
+            np.sort(np.unique(read_values(file), return_counts=True)[1]) for file in files[:: len(files) // 8 + 1]
+        )
+        return float(np.mean([each[:-MASK_SHADES].sum() / each.sum() for each in counts]))
+
+    marked, others = ([photo for photo in photos if (photo in own) == side] for side in (True, False))
+    return 4 * rare_share(marked) < rare_share(others)
 
 
 def _are_copies(group: list[File]) -> bool:

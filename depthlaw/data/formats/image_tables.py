@@ -94,7 +94,8 @@ def images_in_rows(rows: Rows, reading: Reading, ledger: Ledger, found: tuple[in
     if label is None:
         return Piece(str(rows.file), images, np.full(len(images), "", object), roles)
     name = names[label] if names else "first" if label == 0 else "last"
-    return Piece(str(rows.file), images, row_labels(columns[label], rows.place), roles, name, groups=groups)
+    labels = row_labels(columns[label], rows.place, bool(wanted))
+    return Piece(str(rows.file), images, labels, roles, name, groups=groups)
 
 
 def _numbered_pixel_columns(names: list[str], columns: list[int]) -> list[int]:

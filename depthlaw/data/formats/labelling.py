@@ -34,6 +34,11 @@ class Labelling:
     column: str = "first"
     """What `--label-column` would call it."""
     tables: list[File] = field(default_factory=list)
+    is_weak: bool = False
+    """The start of a name, a numbered folder and a column with no header may as well be a camera, a chunk or a corner.
+
+    They are read only if nothing else could be the labels.
+    """
 
     @classmethod
     def empty(cls) -> "Labelling":
@@ -49,7 +54,7 @@ class Labelling:
     def describe(self) -> str:
         counts = Counter(self.labels.values())
         names = some_of([f"{name[:30]} {counts[name]:,}" for name in in_natural_order(counts)], 4)
-        return f"{counted(counts.total(), 'image')} in {len(counts):,} classes ({names})"
+        return f"{counted(counts.total(), 'image')} in {len(counts):,} class{'es' * (len(counts) != 1)} ({names})"
 
     def only(self, photos: set[File]) -> "Labelling":
         return replace(self, labels={photo: label for photo, label in self.labels.items() if photo in photos})
@@ -64,5 +69,7 @@ class Labelling:
         names = {name: own[spelling(name)] for name in other.classes() if spelling(name) in own} | names
         if not names:
             return None
-        labels = self.labels | {photo: names.get(label, label) for photo, label in other.labels.items()}
-        return replace(other, labels=labels, standing=max(self.standing, other.standing))
+        labels = {photo: names.get(label, label) for photo, label in other.labels.items()} | self.labels
+        is_weak = self.is_weak and other.is_weak and not (self.tables or other.tables)
+        standing, tables = max(self.standing, other.standing), self.tables + other.tables
+        return replace(other, labels=labels, standing=standing, tables=tables, is_weak=is_weak)

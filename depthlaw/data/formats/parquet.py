@@ -12,7 +12,7 @@ from depthlaw.data.bounds import MAX_IMAGES, check_at_most, check_unpacked
 from depthlaw.data.formats.columns import column_key
 from depthlaw.data.formats.image_tables import Rows, images_in_rows
 from depthlaw.data.formats.listing import DAMAGE, File
-from depthlaw.data.labels import class_name
+from depthlaw.data.labels import as_written
 from depthlaw.data.pieces import Ledger, Piece, UnusableError
 from depthlaw.errors import DepthlawError
 from depthlaw.settings.reading import Reading
@@ -70,6 +70,6 @@ def _class_titles(metadata: dict[bytes, bytes], column: str) -> dict[str, str]:
     try:
         features = json.loads(metadata[b"huggingface"])["info"]["features"]
         names = {column_key(key): feature for key, feature in features.items()}[column]["names"]
-        return {str(number): class_name(name) for number, name in enumerate(names)}
+        return {str(number): as_written(name) for number, name in enumerate(names)}
     except (KeyError, TypeError, ValueError, AttributeError):
         return {}

@@ -16,41 +16,27 @@ from depthlaw.data.pieces import Ledger
 from depthlaw.data.pixels import check_one_scale
 from depthlaw.errors import DepthlawError
 from depthlaw.support import machine
-from depthlaw.support.terminal import duration, some_of
+from depthlaw.support.deadlines import TIMING_SECONDS, check_in_time
+from depthlaw.support.terminal import some_of
 
-LARGEST_KEPT = 256
-RESIZED = 128
-MOST_ENLARGED = 2
 MOST_NAMED = 20
 FILES_A_TASK = 64
 TIMED_FILES = 100
-TIMING_SECONDS = 0.3
 UNSHARED_SECONDS = 2e-4
 """This much of the time for a file is spent in Python, which threads do not speed up."""
 
 Found = TypeVar("Found")
 
 
-def decode_photos(
-    source: object,
-    files: Sequence[File],
-    ledger: Ledger,
-    size: tuple[int, int] | None = None,
-    side: int | None = None,
-    grid: int = 0,
-) -> np.ndarray:
-    """Decodes the files into [image, row, column, channel]. Every unreadable file is named in one error.
+def decode_photos(source: object, files: Sequence[File], ledger: Ledger) -> np.ndarray:
+    """Decodes the files into [image, row, column, channel], as the ledger's framing says.
 
-    The images get exactly `size`, or else one that suits them, for which `side` may raise the limit. A `grid` above
-    `RESIZED` that they would be too small for becomes their side, if that enlarges them no more than twice.
+    Every unreadable file is named in one error.
     """
     problems: list[UnreadablePhotoError] = []
     _check_time(source, files, ledger.deadline)
-    headers = _read_each(read_header, files, problems)
-    sizes = [header[:2] for header in headers.values()] or [(1, 1)]
-    height, width = size or _common_size(sizes, side or RESIZED)
-    if max(RESIZED, min(height, width)) < grid <= MOST_ENLARGED * (usual := _median_side(sizes)):
-        height, width, ledger.enlarged_from = grid, grid, usual if usual < grid else None
+    headers, framing, notes = _read_each(read_header, files, problems), ledger.framing, set[str]()
+    (height, width), ledger.enlarged_from = framing.size_for([header[:2] for header in headers.values()] or [(1, 1)])
     types = {header.dtype for header in headers.values()} or {np.dtype(np.uint8)}
     shape = (len(files), height, width, max((header.channels for header in headers.values()), default=1))
     dtype = np.result_type(*types)
@@ -59,8 +45,8 @@ def decode_photos(
     images, places = np.empty(shape, dtype), {file: at for at, file in enumerate(files)}
 
     def decode(file: File) -> None:
-        values = read_values(file)
-        images[places[file]] = fit_pixels(values, (height, width, values.shape[2]))
+        values = read_values(file, framing.fit, notes.add)
+        images[places[file]] = fit_pixels(values, (height, width, values.shape[2]), framing.fit)
 
     _read_each(decode, list(headers), problems)
     if len(problems) == 1:
@@ -73,7 +59,9 @@ def decode_photos(
     if stacks := ["/".join(file.route) for file, header in headers.items() if header.has_more_frames]:
         ledger.note(f"Left out every frame but the first of {some_of(stacks, 4)}.")
     if any(header[:2] != (height, width) for header in headers.values()):
-        ledger.note(f"Each image was cropped to its centre and scaled to {height}x{width}.")
+        notes.add(framing.note((height, width)))
+    for note in sorted(notes):
+        ledger.note(note)
     if len(types) > 1:
         _to_sixteen_bits(images, files, np.array([headers[file].dtype.name for file in files]))
     return images
@@ -93,11 +81,7 @@ def _check_time(source: object, files: Sequence[File], deadline: float) -> None:
             break
     each = float(np.median(np.diff(times)))
     seconds = len(files) * max(each / machine.cores(), min(each, UNSHARED_SECONDS))
-    if times[-1] + seconds > deadline:
-        raise DepthlawError(
-            f"reading the {len(files):,} images of {source} would take at least {duration(seconds)}, which leaves no "
-            "time to train. Give more --time."
-        )
+    check_in_time(f"reading the {len(files):,} images of {source}", seconds, deadline)
 
 
 def _read_each(
@@ -117,18 +101,6 @@ def _read_each(
         return {k: v for some in pool.map(read_some, range(0, len(files), FILES_A_TASK)) for k, v in some.items()}
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def _common_size(sizes: list[tuple[int, int]], most: int) -> tuple[int, int]:
-    """The size to decode to. Small images of one size keep it, and others get their median shorter side, to `most`."""
-    if len(set(sizes)) == 1 and max(sizes[0]) <= LARGEST_KEPT:
-        return sizes[0]
-    side = min(most, _median_side(sizes))
-    return side, side
-
-
-def _median_side(sizes: list[tuple[int, int]]) -> int:
-    return sorted(map(min, sizes))[len(sizes) // 2]
 
 
 def _to_sixteen_bits(images: np.ndarray, files: Sequence[File], types: np.ndarray) -> None:

@@ -4,7 +4,7 @@ import base64
 import io
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -13,14 +13,18 @@ from PIL import Image, ImageOps
 
 from depthlaw.data.formats.listing import DAMAGE, File
 from depthlaw.errors import DepthlawError
+from depthlaw.settings.reading import Fit
 
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000", "TGA")
 # HEIC is listed so that a phone's photos are named as unreadable.
 SUFFIXES = re.compile(r"\.(jp(e?g|e|2)|jfif|png|bmp|gif|tiff?|webp|p[pgbnf]m|avif|tga|hei[cf])$", re.IGNORECASE)
+LIGHTEST_ON_WHITE = 200
+"""A transparent picture whose visible pixels are lighter than this on average is laid on black."""
+DECODING_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError, *DAMAGE)
 
 
 class UnreadablePhotoError(DepthlawError):
-    def __init__(self, file: File, reason: object) -> None:
+    def __init__(self, file: object, reason: object) -> None:
         super().__init__(f"{file} cannot be read as an image ({reason}). Save it again, or move it out of the data.")
         self.file, self.reason = file, reason
 
@@ -49,7 +53,7 @@ def _opened(file: File) -> Iterator[Image.Image]:
             yield image
     except Image.UnidentifiedImageError as error:
         raise UnreadablePhotoError(file, "not a JPEG, PNG or other common format") from error
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError, *DAMAGE) as error:
+    except DECODING_ERRORS as error:
         raise UnreadablePhotoError(file, getattr(error, "strerror", None) or error) from error
 
 
@@ -68,19 +72,43 @@ def _form_of(mode: str) -> tuple[int, np.dtype]:
     return 1 if deep or mode in ("1", "L", "LA") else 3, np.dtype(deep or np.uint8)
 
 
-def read_values(file: File) -> np.ndarray:
-    """[row, column, channel], upright, grey or RGB, on white where it is transparent."""
-    with _opened(file) as stored:
-        image = ImageOps.exif_transpose(stored)
-        channels, dtype = _form_of(image.mode)
-        if dtype != np.uint8:
-            values = np.asarray(image)[..., None]
-            if not np.isfinite(values).all():
-                raise ValueError("a pixel is NaN or infinite")
-            return values.astype(dtype)
-        if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        return np.atleast_3d(np.asarray(image.convert("L" if channels == 1 else "RGB")))
+def read_values(file: File, fit: Fit | None = "squeeze", note: Callable[[str], None] = lambda _: None) -> np.ndarray:
+    with _opened(file) as image:
+        return values_of(image, fit, note)
+
+
+def values_of(stored: Image.Image, fit: Fit | None, note: Callable[[str], None]) -> np.ndarray:
+    """Any Pillow image as [row, column, channel]: upright, opaque, and grey or RGB. `note` is told of any change."""
+    image = ImageOps.exif_transpose(stored)
+    channels, dtype = _form_of(image.mode)
+    if dtype != np.uint8:
+        values = np.asarray(image)[..., None]
+        if not np.isfinite(values).all():
+            raise ValueError("a pixel is NaN or infinite")
+        return values.astype(dtype)
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+        if background := _background_for(image, note) if fit else "white":
+            image = Image.alpha_composite(Image.new("RGBA", image.size, background), image)
+    return np.atleast_3d(np.asarray(image.convert("L" if channels == 1 else "RGB")))
+
+
+def _background_for(image: Image.Image, note: Callable[[str], None]) -> str | None:
+    """The colour on which an RGBA image shows, or None if it is opaque or its fourth channel is not opacity.
+
+    Real opacity is full or nothing at most pixels, unless it alone draws the picture. Infrared is neither.
+    """
+    counts = (opacity := image.getchannel("A")).histogram()
+    if counts[255] == sum(counts):
+        return None
+    grey, is_drawn_by_opacity = image.convert("L"), len(image.convert("RGB").getcolors(2) or ()) > 0
+    if not is_drawn_by_opacity and 2 * (counts[0] + counts[255]) < sum(counts):
+        note("Left out the fourth channel of images in which it does not look like opacity, such as infrared.")
+        return None
+    weights = np.asarray(opacity, np.int64)
+    is_light = (weights * np.asarray(grey)).sum() > LIGHTEST_ON_WHITE * weights.sum()
+    note("Images with transparency were laid on white, or on black if they are themselves nearly white.")
+    return "black" if is_light else "white"
 
 
 def white_of(values: np.ndarray) -> int:
@@ -114,28 +142,28 @@ def as_data_url(image: Image.Image) -> str:
 
 
 def fit_pixels(
-    pixels: np.ndarray, shape: tuple[int, int, int], crop: float = 1, resampling: str = "bicubic"
+    pixels: np.ndarray, shape: tuple[int, int, int], fit: Fit | None, crop: float = 1, resampling: str = "bicubic"
 ) -> np.ndarray:
-    """Scale to cover height x width, enlarged by 1/`crop`, then cut out the centre, in that many channels."""
+    """Brings a picture to a height, width and number of channels. Unless it is squeezed, only its centre is kept."""
     height, width, channels = shape
     if pixels.shape == shape and crop == 1:
         return pixels
-    scale = max(int(height / crop) / pixels.shape[0], int(width / crop) / pixels.shape[1])
-    scaled = [int(side * scale + 1e-6) for side in pixels.shape[:2]]
-    top, left = round((scaled[0] - height) / 2), round((scaled[1] - width) / 2)
-    down, across = pixels.shape[0] / scaled[0], pixels.shape[1] / scaled[1]
-    # Only the part that is kept is resampled, so a very long strip costs no more than a square.
-    box = (
-        left * across,
-        top * down,
-        min(pixels.shape[1], (left + width) * across),
-        min(pixels.shape[0], (top + height) * down),
-    )
+    box = None if fit == "squeeze" else _centre(pixels.shape, height, width, crop)
     method = Image.Resampling[resampling.upper()]
     if pixels.dtype != np.uint8 and pixels.shape[2] == 1:
         deep = np.asarray(Image.fromarray(pixels[..., 0].astype(np.float32)).resize((width, height), method, box))
-        limits = (0, 65535) if pixels.dtype == np.uint16 else (pixels.min(), pixels.max())
+        # The filter overshoots at edges, which would make 12 bits look like more.
+        limits = (0, 65535) if pixels.dtype == np.uint16 and not fit else (pixels.min(), pixels.max())
         deep = np.clip(deep if pixels.dtype.kind == "f" else np.round(deep), *limits)
         return deep.astype(pixels.dtype)[..., None].repeat(channels, axis=2)
     image = as_image(pixels).resize((width, height), method, box)
     return np.atleast_3d(np.asarray(image.convert("L" if channels == 1 else "RGB")))
+
+
+def _centre(size: tuple[int, ...], height: int, width: int, crop: float) -> tuple[float, float, float, float]:
+    """The box that is kept of a picture which is scaled to cover height x width, and then enlarged by 1 / `crop`."""
+    scale = max(int(height / crop) / size[0], int(width / crop) / size[1])
+    scaled = [int(side * scale + 1e-6) for side in size[:2]]
+    top, left = round((scaled[0] - height) / 2), round((scaled[1] - width) / 2)
+    down, across = size[0] / scaled[0], size[1] / scaled[1]
+    return left * across, top * down, min(size[1], (left + width) * across), min(size[0], (top + height) * down)

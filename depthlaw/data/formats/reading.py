@@ -17,6 +17,7 @@ from depthlaw.data.formats.photo_labels import LEVELS, label_photos, usable_phot
 from depthlaw.data.formats.photo_tables import SUFFIXES as TABLE_SUFFIXES
 from depthlaw.data.formats.photo_tables import PhotoTable, find_photo_tables, read_table
 from depthlaw.data.formats.photos import is_photo
+from depthlaw.data.formats.unread_labels import files_beside
 from depthlaw.data.names import set_name
 from depthlaw.data.pieces import Ledger, Piece, UnusableError
 from depthlaw.errors import DepthlawError
@@ -95,6 +96,8 @@ def _read_files(source: Path, files: list[File], reading: Reading, ledger: Ledge
     photos = list(filter(is_photo, files))
     tables = find_photo_tables(files, usable_photos(photos, reading))
     listing = {table.file for table in tables}
+    others = [file for file in files if file not in listing and not is_photo(file)]
+    listing |= {file for kind in files_beside(others, photos) if kind[0].suffix in TABLE_SUFFIXES for file in kind}
     for file in files:
         if kind := "images" if file in listing else _kind(file):
             kinds[kind].append(file)
@@ -105,7 +108,7 @@ def _read_files(source: Path, files: list[File], reading: Reading, ledger: Ledge
         try:
             if kind == "images":
                 _check_table_is_there(files, tables, reading)
-                pieces = [label_photos(source, photos, tables, reading, attempt)]
+                pieces = [label_photos(source, photos, tables, others, reading, attempt)]
             elif kind in ("IDX", "NumPy"):
                 pieces = _one_set(source, arrays.read_arrays(source, kinds[kind], reading, attempt), attempt)
             else:
@@ -113,7 +116,7 @@ def _read_files(source: Path, files: list[File], reading: Reading, ledger: Ledge
         except UnusableError as error:
             refusals.append(str(error))
             continue
-        used = set(kinds[kind])
+        used = set(kinds[kind]).difference(others if kind == "images" else ())
         unused = [file for file in files if file not in used]
         # A few stray pictures beside the real data, in a format that is not read, are no dataset.
         if sum(file.size for file in unused if file.suffix in FOREIGN) > 20 * sum(file.size for file in used):
@@ -153,7 +156,7 @@ def _chosen(source: Path, files: list[File], reading: Reading, ledger: Ledger) -
 def _check_table_is_there(files: Sequence[File], tables: Sequence[PhotoTable], reading: Reading) -> None:
     """Refuses flags that speak of a table which lists none of the photos."""
     columns = {column_key(each or "") for each in (reading.label_column, reading.group_column)} - {*LEVELS}
-    absent = [name for name in columns if not any(name in table.names for table in tables)]
+    absent = [name for name in columns if not any(name in table.names or name.isdigit() for table in tables)]
     given = reading.labels if reading.labels not in (BY_FOLDERS, BY_NAMES) else None
     if not absent and (not given or any(table.file.is_named(given) for table in tables)):
         return

@@ -9,7 +9,7 @@ from depthlaw.data.grids import GridData
 from depthlaw.engines.base import Progress
 from depthlaw.engines.pytorch.devices import one_thread
 from depthlaw.engines.pytorch.features import Backbone, FeatureStore
-from depthlaw.engines.pytorch.hub import from_hub, weights_file_sha256
+from depthlaw.engines.pytorch.hub import from_hub, weights_identity
 from depthlaw.engines.pytorch.resnet import FrozenResNet
 from depthlaw.errors import DepthlawError
 from depthlaw.model.linear_head import fit_head
@@ -22,12 +22,12 @@ PREDICTED_AT_ONCE = 4096
 
 def load_backbone(network: PretrainedNetwork, sha256: str | None, device: torch.device) -> Backbone:
     """Loads all the blocks of a network. Its weights file must have this hash, if one is given."""
-    if sha256 and sha256 != (found := weights_file_sha256(network.model)):
+    if sha256 and sha256 != (found := weights_identity(network.model, network.revision)[0]):
         raise DepthlawError(
             f"the weights of {network.model} have the hash {found[:12]} here, and the study was made with "
             f"{sha256[:12]}. Restore those in the Hugging Face cache, or sweep again into another --out."
         )
-    model, preprocessing = from_hub(network.model)
+    model, preprocessing, _ = from_hub(network.model, network.revision)
     whole = network.whole().architecture.model_copy(update={"classes": model.architecture.classes})
     if model.architecture != whole:
         raise unsupported(network.model)

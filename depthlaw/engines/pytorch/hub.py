@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from safetensors import SafetensorError
 
 from depthlaw.engines.pytorch.resnet import ResNet, model_with
@@ -41,11 +41,14 @@ FOLLOWED = {"layers", "in_chans", "num_classes", "drop_rate", "drop_path_rate", 
 class Pretrained(NamedTuple):
     model: ResNet
     preprocessing: Preprocessing
+    revision: str | None
 
 
-def _download(name: str, file: str) -> Path:
+def _download(name: str, file: str, revision: str | None) -> Path:
+    """A model's file, at a commit or else at its main branch. The Hub is asked only if the cache lacks it."""
     try:
-        return Path(hf_hub_download(name, file))
+        cached = try_to_load_from_cache(name, file, revision=revision)
+        return Path(cached if isinstance(cached, str) else hf_hub_download(name, file, revision=revision))
     except Exception as error:  # the Hub's client raises its HTTP library's errors, which differ between versions
         raise DepthlawError(
             f"the {file} of {name} could not be had from Hugging Face ({type(error).__name__}). "
@@ -53,10 +56,15 @@ def _download(name: str, file: str) -> Path:
         ) from error
 
 
-def weights_file_sha256(name: str) -> str:
-    """Returns the hash of a model's weights, which are downloaded if need be. The Hub shows the same for that file."""
-    with _download(name, WEIGHTS).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _revision_of(path: Path) -> str | None:
+    """The cache keeps each commit's files in a folder that is named by its hash."""
+    return path.parent.name if re.fullmatch(r"[0-9a-f]{40}", path.parent.name) else None
+
+
+def weights_identity(name: str, revision: str | None = None) -> tuple[str, str | None]:
+    """Returns the hash of a model's weights, as the Hub shows it, and their commit. They are downloaded if need be."""
+    with (path := _download(name, WEIGHTS, revision)).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest(), _revision_of(path)
 
 
 def _check_standard(name: str, arguments: dict[str, Any]) -> None:
@@ -68,9 +76,9 @@ def _check_standard(name: str, arguments: dict[str, Any]) -> None:
             )
 
 
-def from_hub(name: str) -> Pretrained:
+def from_hub(name: str, revision: str | None = None) -> Pretrained:
     try:
-        config = json.loads(_download(name, "config.json").read_bytes())
+        config = json.loads((path := _download(name, "config.json", revision)).read_bytes())
         if not re.fullmatch(TIMM_RESNETS, config["architecture"]):
             raise unsupported(name)
         card, arguments = config["pretrained_cfg"], config.get("model_args") or {}
@@ -83,7 +91,7 @@ def from_hub(name: str) -> Pretrained:
             crop=card["crop_pct"],
             resampling=card["interpolation"],
         )
-        weights = safetensors.torch.load_file(_download(name, WEIGHTS))
+        weights = safetensors.torch.load_file(_download(name, WEIGHTS, revision := _revision_of(path)))
         shape = {"inputs": weights["conv1.weight"].shape[1], "layers": arguments.get("layers")}
         architecture = Architecture.named(config["architecture"], classes=len(weights.get("fc.bias", [0])), **shape)
         if "fc.bias" not in weights:  # a model with no head gives embeddings, and logits of zero
@@ -92,4 +100,4 @@ def from_hub(name: str) -> Pretrained:
         model = model_with(architecture, weights)
     except (KeyError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
         raise unsupported(name) from error
-    return Pretrained(model, preprocessing)
+    return Pretrained(model, preprocessing, revision)

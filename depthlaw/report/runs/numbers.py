@@ -95,11 +95,11 @@ def _refuse(sheet: Sheet, column: Column, wrong: np.ndarray, problem: str) -> No
         )
 
 
-def _numbers(sheet: Sheet, column: Column, is_count: bool) -> np.ndarray:
+def _numbers(sheet: Sheet, column: Column, is_count: bool, may_be_zero: bool = False) -> np.ndarray:
     readings = _read_cells(column.cells, is_count)
     numbers = readings.min(axis=1)
     kind, largest = ("a positive number", LARGEST_COUNT) if is_count else ("a number", LARGEST_SCORE)
-    wrong = (np.abs(numbers) >= largest) | (is_count & (numbers < 1 / largest))
+    wrong = (np.abs(numbers) >= largest) | (is_count & (numbers < 1 / largest) & ~(may_be_zero & (numbers == 0)))
     _refuse(sheet, column, wrong, f"not {kind}. Mend that row")
     unsure = np.isfinite(readings).all(axis=1) & (readings[:, 0] != readings[:, 1])
     if unsure.any():
@@ -110,9 +110,9 @@ def _numbers(sheet: Sheet, column: Column, is_count: bool) -> np.ndarray:
     return numbers
 
 
-def read_counts(sheet: Sheet, column: Column) -> np.ndarray:
+def read_counts(sheet: Sheet, column: Column, may_be_zero: bool = False) -> np.ndarray:
     """Sizes, depths or costs, which are positive and may be like 1,024, 125M or 14x14. An empty cell is NaN."""
-    return _numbers(sheet, column, is_count=True)
+    return _numbers(sheet, column, is_count=True, may_be_zero=may_be_zero)
 
 
 def read_scores(sheet: Sheet, column: Column) -> np.ndarray:

@@ -22,6 +22,7 @@ from depthlaw.support.terminal import counted, some_of
 
 COSTS = ("values", "macs", "channels")
 MAX_SIZES = 100
+MOST_UNEVEN = 0.1
 OWN_COLUMNS = ["study", "grid", "depth", "seed"]
 """The CSV that depthlaw writes starts with these."""
 
@@ -126,10 +127,11 @@ def _finished_runs(sheet: Sheet, config: ReportConfig, short_lines: list[int]) -
     own = [column.name for column in sheet.columns[:4]] == OWN_COLUMNS
     studies = sheet.columns[0].cells if own else np.full(len(diverged), None)
     scores = np.where(diverged, np.nan, read_scores(sheet, score))
-    runs = Runs(sheet, studies, read_counts(sheet, size), read_counts(sheet, depth), scores)
+    runs = Runs(sheet, studies, read_counts(sheet, size), read_counts(sheet, depth, may_be_zero=True), scores)
     usable = ~np.isnan(runs.sizes + runs.depths) & (diverged | ~np.isnan(scores))
     notes += _left_out([*sheet.lines[~usable].tolist(), *short_lines], "with no size, depth or score")
-    return runs.only(usable), notes
+    notes += _left_out(sheet.lines[usable & (runs.depths == 0)].tolist(), "of depth 0, which no power law can hold")
+    return runs.only(usable & (runs.depths != 0)), notes
 
 
 def _without_copies(runs: Runs, notes: list[str]) -> Runs:
@@ -157,7 +159,25 @@ def _check_settings(runs: Runs, config: ReportConfig) -> list[str]:
     sizes = rows.groups_of([runs.studies, runs.sizes])
     if uneven := [c.name for c in others if c.role == "progress" and c not in ignored and varies(c, sizes)]:
         notes.append(f"The depths of one size differ in {some_of(uneven)}, so they did not train for equally long.")
-    return notes
+    return notes + [note for column in others if column not in ignored and (note := _uneven_sizes(runs, column, sizes))]
+
+
+def _uneven_sizes(runs: Runs, column: Column, sizes: np.ndarray) -> str | None:
+    """A caution if a column has the models' true sizes, and those differ much within one nominal size."""
+    if column.role in ("seed", "label", "record") or not column.is_numeric():
+        return None
+    try:
+        counts = pd.Series(read_counts(runs.sheet, column))
+    except DepthlawError:
+        return None
+    ratios, by_size = counts / runs.sizes, counts.groupby(sizes)
+    follows_the_size = ratios.max() < 2 * ratios.min() and runs.sizes.max() >= 4 * runs.sizes.min()
+    if not follows_the_size or (spread := (by_size.max() / by_size.min()).max() - 1) <= MOST_UNEVEN:
+        return None
+    return (
+        f"The models of one size differ by up to {spread:.0%} in {column.name}. A depth may then win for being the "
+        "larger model, which can move the best depths and the law."
+    )
 
 
 def _costs(sheet: Sheet, config: ReportConfig, notes: list[str]) -> dict[str, np.ndarray]:
