@@ -9,7 +9,7 @@ from depthlaw.support.privacy import turn_off_telemetry
 if TYPE_CHECKING:
     from depthlaw.api import analyse, embed, find, load, run_sweep
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["DepthlawError", "analyse", "embed", "find", "load", "run_sweep"]
 
 turn_off_telemetry()  # here, since every other module of the package is imported after this one

@@ -69,7 +69,19 @@ def test_what_four_layers_lose(reports):
     most = round(max(points_lost(*place) for place in places), 1)
     assert CONVNET_FIRST_DEPTHS[0] == RULE_DEPTHS[0] == 4 and max(grid for _, grid in places) == 128
     assert_says(f"From 12 pixels up, four layers are within {most} points of the highest mean on all three sets")
-    assert_page_says("README.md", f"four layers are within {most} points of the best depth tried")
+
+
+def test_what_four_layers_lose_on_the_test_images(reports):
+    def tested(report, grid):
+        arms = {depth: runs for (at, depth), runs in report.series.runs.items() if at == grid}
+        return {depth: 100 * sum(run.test_acc for run in runs) / len(runs) for depth, runs in arms.items()}
+
+    curves = [tested(reports[name], grid) for name in AT_EQUAL_COST for grid in reports[name].grids if grid >= 12]
+    most = round(max(max(curve.values()) - curve[4] for curve in curves), 2)
+    scenes = [tested(reports[ALL_SCENES], grid) for grid in reports[ALL_SCENES].grids]
+    assert {max(curve, key=curve.get) for curve in scenes} == {5, 6} and len(scenes) == 9
+    assert_says(f"On the test images they lose up to {most} points", "the best at none of the nine sizes")
+    assert_page_says("README.md", f"four layers are within {most} points of the best depth tried, on the test images")
 
 
 def test_the_best_depth_grows_with_the_budget(reports):
