@@ -9,13 +9,13 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.simulation import DEPTHS, GRIDS, SCENARIOS, Scenario, World, parabola, seconds
-from depthlaw.analysis.allocation import Outlook
 from depthlaw.analysis.findings import Findings, analyse
 from depthlaw.analysis.fit import fit_curves
 from depthlaw.analysis.law import CONSTANT_WITHIN
 from depthlaw.analysis.noise import Arm, Curve, curves
 from depthlaw.analysis.peaks import Estimate, find_peak
-from depthlaw.search.candidates import FIRST_DEPTHS, LADDER
+from depthlaw.find.allocation import Outlook
+from depthlaw.model.family import Guide
 
 LOOKS = (2, 3, 4, 6, 8, 12, 16, 24, 32)
 """The counts of seeds at which a person who keeps adding seeds looks at the report."""
@@ -40,7 +40,9 @@ class Outcome(NamedTuple):
 def _loss(world: World, findings: Findings) -> float:
     expected = Outlook(list(findings.fits.values())).expected
     grid, depth = max(expected, key=expected.__getitem__)
-    return max(world.expected(each, np.array(LADDER)).max() for each in GRIDS) - world.expected(grid, np.array(depth))
+    return max(world.expected(each, np.array(Guide.depths)).max() for each in GRIDS) - world.expected(
+        grid, np.array(depth)
+    )
 
 
 def judge(world: World, findings: Findings) -> Outcome:
@@ -77,7 +79,7 @@ def adding_seeds(world: World, looks: tuple[int, ...] = LOOKS) -> dict[object, O
 
 def finding(world: World, allowance: float) -> Findings:
     """What the search of `find` ends with. To save time here, it fits again only once it has a fifth more runs."""
-    seeds, seen_at = Counter({(grid, depth): 1 for grid in GRIDS for depth in FIRST_DEPTHS}), 0
+    seeds, seen_at = Counter({(grid, depth): 1 for grid in GRIDS for depth in Guide.first_depths}), 0
 
     def arms() -> list[Arm]:
         return [world.arm(*arm, count) for arm, count in sorted(seeds.items())]
@@ -86,7 +88,7 @@ def finding(world: World, allowance: float) -> Findings:
         if seeds.total() > 1.2 * seen_at:
             outlook, seen_at = Outlook(fit_curves(curves(arms(), world.scenario.images))), seeds.total()
         left = allowance - sum(count * seconds(*arm) for arm, count in seeds.items())
-        if pick := outlook.next_pick(seeds, LADDER, lambda arm, left=left: seconds(*arm) <= left):
+        if pick := outlook.next_pick(seeds, Guide.depths, lambda arm, left=left: seconds(*arm) <= left):
             seeds[pick] += 1
         elif seen_at == seeds.total():
             return analyse(arms(), world.scenario.images)

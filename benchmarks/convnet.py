@@ -28,7 +28,7 @@ from depthlaw.model.convnet import Convnet
 from depthlaw.model.layers import NORM_IMAGES
 from depthlaw.model.schedule import epoch_rates
 from depthlaw.model.weights import initial_weights
-from depthlaw.settings.sweep import Recipe
+from depthlaw.settings.recipe import Recipe
 from depthlaw.support import machine
 
 OURS = "cpu"

@@ -8,14 +8,13 @@ from depthlaw.data.formats.listing import File
 from depthlaw.deploy.card import Model
 from depthlaw.deploy.predict import open_model
 from depthlaw.errors import DepthlawError, require_torch
-from depthlaw.finding import Finding, Watcher
+from depthlaw.find.job import FindJob, Watcher
 from depthlaw.model.code import ModelCode
 from depthlaw.report.collect import collect
 from depthlaw.report.run_table import read_run_table
 from depthlaw.report.subject import ReportSet, of_results
 from depthlaw.resnet.embeddings import embed as embed
 from depthlaw.results import Results
-from depthlaw.run.find import Find
 from depthlaw.settings.find import FindConfig
 from depthlaw.settings.keywords import errors_name_keywords, keywords_of
 from depthlaw.settings.options import validate
@@ -50,8 +49,8 @@ def find(data: Any = None, **settings: Any) -> Results:
     `time` is like "10m", or seconds. `data` and `model` are as in `run_sweep`. An interrupt finishes a model in a few
     seconds.
     """
-    job = Find({"data": data} | settings)
-    Finding(job, Watcher()).carry_out()
+    job = FindJob({"data": data} | settings)
+    job.carry_out(Watcher())
     return Results(of_results(job.trials))
 
 

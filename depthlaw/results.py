@@ -29,7 +29,7 @@ from depthlaw.report.as_json import as_json
 from depthlaw.report.as_tables import run_rows
 from depthlaw.report.subject import ReportSet
 from depthlaw.report.text import show_report_set
-from depthlaw.settings.deploy import ExportConfig
+from depthlaw.settings.goal import ExportConfig
 from depthlaw.settings.keywords import errors_name_keywords, with_keywords
 from depthlaw.store.final import FinalScores
 from depthlaw.store.study import Study

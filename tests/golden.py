@@ -12,7 +12,7 @@ from depthlaw.engines.cpu.engine import CpuEngine
 from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.model.convnet import Convnet
 from depthlaw.model.stack import Stack
-from depthlaw.settings.sweep import Recipe
+from depthlaw.settings.recipe import Recipe
 from tests.helpers import train
 
 CASES = {

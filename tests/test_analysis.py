@@ -13,7 +13,7 @@ from depthlaw.report.advice import advise
 from depthlaw.report.as_json import describe
 from depthlaw.report.collect import of_script_json
 from depthlaw.report.subject import Report, of_study
-from depthlaw.settings.sweep import Goal
+from depthlaw.settings.goal import Goal
 from depthlaw.sweep import sweep
 from tests.helpers import SMALL
 

@@ -9,10 +9,10 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.calibration import even_cost, finding, parabola_width, rates
 from benchmarks.simulation import SCENARIOS, World
-from depthlaw.analysis.allocation import MOST_SEEDS, Outlook
 from depthlaw.analysis.fit import fit_curves
 from depthlaw.analysis.noise import curves
-from depthlaw.search.candidates import FIRST_DEPTHS, LADDER
+from depthlaw.find.allocation import Outlook, Worth
+from depthlaw.model.family import Guide
 
 NAMED = {scenario.name: scenario for scenario in SCENARIOS}
 
@@ -48,10 +48,12 @@ def test_find_chooses_nearly_the_best_arm_with_less_compute_than_an_even_grid():
 
 def picks(world, possible=lambda arm: True, grids=(7,)):
     """The seeds of each arm once there is no pick left."""
-    asked = Counter({(grid, depth): 1 for grid in grids for depth in FIRST_DEPTHS})
+    asked = Counter({(grid, depth): 1 for grid in grids for depth in Guide.first_depths})
     while True:
         arms = [world.arm(*arm, seeds) for arm, seeds in sorted(asked.items())]
-        if not (pick := Outlook(fit_curves(curves(arms, world.scenario.images))).next_pick(asked, LADDER, possible)):
+        if not (
+            pick := Outlook(fit_curves(curves(arms, world.scenario.images))).next_pick(asked, Guide.depths, possible)
+        ):
             return asked
         asked[pick] += 1
 
@@ -86,4 +88,4 @@ def test_find_spends_nothing_more_on_a_depth_that_fails():
 
 def test_find_asks_for_no_more_seeds_than_the_images_can_use():
     few = picks(World(replace(NAMED["nearly flat"], images=100), 0))
-    assert 2 < max(few.values()) < MOST_SEEDS
+    assert 2 < max(few.values()) < Worth.most_seeds

@@ -15,7 +15,7 @@ from depthlaw.engines.dense import DenseEngine, DenseNetwork
 from depthlaw.engines.layout import ARITHMETIC, Layout
 from depthlaw.model.stack import Stack
 from depthlaw.model.weights import Weights, initial_weights
-from depthlaw.settings.sweep import Recipe
+from depthlaw.settings.recipe import Recipe
 from tests.golden import CASES, golden_hash
 from tests.helpers import generic_weights, in_float64, made_up_data, train
 

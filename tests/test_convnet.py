@@ -18,7 +18,7 @@ from depthlaw.model.moves import epoch_moves, moved
 from depthlaw.model.muon import muon_step, orthogonalised
 from depthlaw.model.schedule import epoch_rates
 from depthlaw.model.weights import initial_weights
-from depthlaw.settings.sweep import Recipe
+from depthlaw.settings.recipe import Recipe
 from tests.helpers import in_float64, made_up_data, train
 
 EVERYTHING = {"optimizer": "muon", "flip": True, "shift": 2, "label_smoothing": 0.1, "balance": True, "weight_decay": 1}

@@ -6,9 +6,7 @@ from functools import partial
 import pytest
 
 from depthlaw.analysis.rules import log_depth
-from depthlaw.model.convnet import count_sides
-from depthlaw.search.candidates import CONVNET_FIRST_DEPTHS
-from depthlaw.search.priors import DEPTH_GAIN
+from depthlaw.model.convnet import ConvnetFamily, count_sides
 from docs.published import ALL_SCENES, AT_EQUAL_COST, RULE_DEPTHS, TUNED, law_over, load, loss_at, variants
 from tests.prose import assert_page_says, means
 
@@ -67,7 +65,7 @@ def test_the_constant_did_not_carry_over(reports, name):
 def test_what_four_layers_lose(reports):
     places = [(reports[name], grid) for name in AT_EQUAL_COST for grid in reports[name].grids if grid >= 12]
     most = round(max(points_lost(*place) for place in places), 1)
-    assert CONVNET_FIRST_DEPTHS[0] == RULE_DEPTHS[0] == 4 and max(grid for _, grid in places) == 128
+    assert ConvnetFamily.guide.first_depths[0] == RULE_DEPTHS[0] == 4 and max(grid for _, grid in places) == 128
     assert_says(f"From 12 pixels up, four layers are within {most} points of the highest mean on all three sets")
 
 
@@ -132,7 +130,7 @@ def test_a_short_search_picks_the_depth_that_long_runs_want(reports):
         f"twelve layers lose {points_lost(short, 32, 12):.1f} points after 4 epochs, and "
         f"{points_lost(long, 32, 12):.1f} after 64",
     )
-    lean = 100 * DEPTH_GAIN * (1 - max(arm.train_mean for arm in short.arms))
+    lean = 100 * ConvnetFamily.guide.depth_gain * (1 - max(arm.train_mean for arm in short.arms))
     six, eight, twelve = (
         (points_lost(short, 32, depth) - points_lost(long, 32, depth)) / (lean * math.log(depth / 4))
         for depth in (6, 8, 12)

@@ -18,7 +18,7 @@ from depthlaw.engines.dense import DenseEngine, DenseNetwork
 from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.model.convnet import Convnet
 from depthlaw.model.weights import initial_weights
-from depthlaw.settings.sweep import Recipe
+from depthlaw.settings.recipe import Recipe
 from tests.conftest import EXACT, make_engine
 from tests.golden import CONVNET_CASES, golden_convnet_hash
 from tests.helpers import generic_weights, in_float64, made_up_data, train

@@ -22,8 +22,10 @@ from depthlaw.errors import DepthlawError
 from depthlaw.model.families import network_of
 from depthlaw.report.collect import collect
 from depthlaw.report.command import as_command, flags_of_series
+from depthlaw.settings.recipe import Recipe
 from depthlaw.settings.request import load_config, load_request
-from depthlaw.settings.sweep import Placement, Recipe, RunKey, Settings
+from depthlaw.settings.study import Settings
+from depthlaw.settings.sweep import Placement, RunKey
 from depthlaw.sweep import sweep
 from tests import in_process
 from tests.helpers import SMALL, hashes, made_up_data, scoring_studies, train

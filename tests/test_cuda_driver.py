@@ -26,7 +26,7 @@ from depthlaw.engines.cuda import device
 from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.model.stack import Stack
 from depthlaw.model.weights import initial_weights
-from depthlaw.settings.sweep import Recipe
+from depthlaw.settings.recipe import Recipe
 from tests.golden import CASES, golden_hash
 from tests.helpers import made_up_data, train
 from tests.host.cuda_runtime import Card

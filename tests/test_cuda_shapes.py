@@ -7,7 +7,7 @@ from depthlaw.engines.cpu.engine import CpuEngine
 from depthlaw.engines.cuda.steps import Plan
 from depthlaw.engines.layout import Layout
 from depthlaw.model.stack import Stack
-from depthlaw.settings.sweep import Recipe
+from depthlaw.settings.recipe import Recipe
 from tests.conftest import make_engine
 from tests.helpers import made_up_data, train
 

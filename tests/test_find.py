@@ -11,14 +11,15 @@ import pytest
 from PIL import Image
 
 import depthlaw
+from depthlaw.cli.find_progress import closing_lines
 from depthlaw.data.sources import load_dataset
 from depthlaw.data.splits import split_for
 from depthlaw.deploy.predict import open_model
 from depthlaw.errors import DepthlawError
-from depthlaw.finding import Finding, Watcher
+from depthlaw.find.allocation import Worth
+from depthlaw.find.job import FindJob, Watcher
+from depthlaw.find.plan import LongRun, ShortRuns
 from depthlaw.report.advice import advise
-from depthlaw.report.closing import closing_lines
-from depthlaw.run.find import Find
 from depthlaw.store.final import final_in
 from depthlaw.store.trials import Trials
 from tests.formats import npz
@@ -35,8 +36,8 @@ def flags(settings):
 @pytest.fixture(autouse=True, scope="module")
 def few_runs():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("depthlaw.search.plan.SHORT_EPOCHS", (4, 5))
-        patch.setattr("depthlaw.analysis.allocation.MOST_SEEDS", 2)
+        patch.setattr(ShortRuns, "epochs", (4, 5))
+        patch.setattr(Worth, "most_seeds", 2)
         yield
 
 
@@ -138,7 +139,7 @@ def run_files(folder):
 
 def test_more_time_improves_on_the_model_and_less_keeps_it(data, tmp_path, monkeypatch):
     def found(most_epochs):
-        monkeypatch.setattr("depthlaw.search.plan.MOST_EPOCHS", most_epochs)
+        monkeypatch.setattr(LongRun, "most_epochs", most_epochs)
         results = depthlaw.find(data, **QUICK | {"epochs": None}, out=tmp_path)
         assert open_model(tmp_path / "model.onnx").card.run().settings.epochs == results.final.epochs
         return results.final.epochs, run_files(tmp_path)
@@ -180,7 +181,7 @@ def test_an_interrupt_at_any_moment_leaves_a_model_and_the_same_command_goes_on(
 
     monkeypatch.setattr("depthlaw.compute.lone_run.TICK", 1e-4)
     monkeypatch.setattr(watcher, moment, interrupt_once)
-    final = Finding(Find(QUICK | {"data": data, "model": model, "out": tmp_path}), watcher).carry_out()
+    final = FindJob(QUICK | {"data": data, "model": model, "out": tmp_path}).carry_out(watcher)
     assert not pending and open_model(tmp_path / "model.onnx").card.acc == final.scores.test_acc
     results = depthlaw.load(tmp_path)
     assert results.final == final.scores and "Use depth" in repr(results)
@@ -211,7 +212,7 @@ def test_ctrl_c_cuts_the_final_run_short_and_it_still_trains_again_to_the_same_b
 
 
 def test_after_a_killed_find_the_earlier_model_is_used_and_a_short_run_is_named_as_one(cli, data, first, folder):
-    job = Find(QUICK | {"data": data, "grids": [7, 14], "out": folder})
+    job = FindJob(QUICK | {"data": data, "grids": [7, 14], "out": folder})
     with job.writing():
         job.trials.describe()
     said = [" ".join(cli(*words).stdout.split()) for words in (["predict", "f", "--data", data], ["export", "f"])]
@@ -230,9 +231,9 @@ def test_a_renamed_class_gets_a_model_that_gives_the_new_name(first, folder):
 
 def test_its_advice_keeps_the_request_and_ends_when_time_would_not_help(data, first, tmp_path):
     assert "would not help" in advise(first.report_set.reports[0]).why
-    job = Find(QUICK | {"data": data, "model": "stack", "flip": False, "margin": 0.02, "jobs": 1, "out": tmp_path})
+    job = FindJob(QUICK | {"data": data, "model": "stack", "flip": False, "margin": 0.02, "jobs": 1, "out": tmp_path})
     job.hurry()
-    Finding(job, Watcher()).carry_out()
+    job.carry_out(Watcher())
     words = advise(depthlaw.load(tmp_path).report_set.reports[0]).command
     for part in (
         "--max-macs 40000 --margin 0.02",
@@ -279,7 +280,7 @@ def test_photos_that_would_take_too_long_are_refused_before_they_are_read(tmp_pa
 
 
 def test_a_shift_in_pixels_leaves_out_the_grids_that_it_does_not_fit(data, tmp_path):
-    assert Find({"data": data, "shift": 8, "out": tmp_path}).search.plan.grids == (14,)
+    assert FindJob({"data": data, "shift": 8, "out": tmp_path}).search.plan.grids == (14,)
 
 
 def test_find_and_sweep_keep_out_of_each_others_folders(cli, data, folder):

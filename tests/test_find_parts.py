@@ -3,21 +3,25 @@
 import numpy as np
 import pytest
 
-from depthlaw.analysis.allocation import Outlook
 from depthlaw.analysis.confusion import accuracy_interval, balanced_interval
 from depthlaw.analysis.fit import fit_curves
 from depthlaw.analysis.noise import Arm, curves
-from depthlaw.compute.pacing import Pacer
 from depthlaw.data.averaging import resizing_macs
 from depthlaw.data.sources import load_dataset
+from depthlaw.find.allocation import Outlook
+from depthlaw.find.candidates import Depths, usual_grids
+from depthlaw.find.job import FindJob
+from depthlaw.find.pacing import Pacer
+from depthlaw.find.plan import Planner
+from depthlaw.find.recipe import batch_for, common_recipe
+from depthlaw.find.search import bonus_for
+from depthlaw.model.convnet import ConvnetFamily
 from depthlaw.model.schedule import epoch_rates
-from depthlaw.run.find import Find
-from depthlaw.search.base import Setup
-from depthlaw.search.candidates import Depths, usual_grids
-from depthlaw.search.priors import bonus_for
-from depthlaw.search.recipes import batch_for, common_recipe
+from depthlaw.search.base import Capacity, Setup
 from depthlaw.settings.find import FindConfig
-from depthlaw.settings.sweep import Settings, Training
+from depthlaw.settings.recipe import Recipe
+from depthlaw.settings.study import Settings
+from depthlaw.settings.sweep import Training
 from depthlaw.store.experiment import FindRequest, SearchPlan
 
 SETTINGS = Settings(
@@ -32,7 +36,7 @@ def kernel_rates(horizon):
 @pytest.mark.parametrize("slowdown", [0.5, 1, 3])
 def test_a_paced_run_ends_on_time_with_its_rate_at_zero_and_can_be_replayed(monkeypatch, slowdown):
     now = [0.0]
-    monkeypatch.setattr("depthlaw.compute.pacing.time.monotonic", lambda: now[0])
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
     pacer = Pacer(100, 1000, lambda: 100.6 - now[0])
 
     def horizon(done):
@@ -74,7 +78,7 @@ def test_the_balanced_interval_holds_with_a_rare_class_and_with_many_small_ones(
 @pytest.mark.parametrize("macs", [209_000, 2 * 10**6, 10**8])
 @pytest.mark.parametrize("shape", [(8, 8, 1), (28, 28, 1), (150, 150, 3), (224, 224, 3), (96, 128, 3), (3, 40, 1)])
 def test_the_usual_grids_fit_the_images_and_spend_little_on_resizing(shape, macs):
-    grids = usual_grids(shape, "convnet", macs)
+    grids = usual_grids(shape, ConvnetFamily.guide, macs)
     assert grids[-1] <= min(shape[:2]) and len(grids) >= min(2, shape[0] // 3)
     assert max(resizing_macs(shape, grid) for grid in grids) <= macs / 10
 
@@ -117,7 +121,7 @@ def test_the_convnets_search_starts_from_four_layers_at_any_grid(grid):
 
 
 def test_the_final_run_of_one_layer_stays_within_the_limit_on_channels(tmp_path):
-    job = Find({"data": "sample", "time": "100h", "grids": [4], "out": tmp_path})
+    job = FindJob({"data": "sample", "time": "100h", "grids": [4], "out": tmp_path})
     assert (
         1000
         < job.planner.final_plan(job.search.setup.changed(macs_target=10**5), (4, 1), 1e9).group().network.channels
@@ -129,7 +133,43 @@ def test_a_short_time_shortens_the_runs_before_it_rules_out_the_images_own_size(
     def seconds_for_a_pass(self, setup, place, alone):
         return setup.network(*place).macs / 5e10
 
-    monkeypatch.setattr("depthlaw.search.plan.Planner.seconds_for_a_pass", seconds_for_a_pass)
-    monkeypatch.setattr(Find, "training_seconds", lambda self: 19)
-    job = Find({"data": "sample", "jobs": 2, "out": tmp_path})
+    monkeypatch.setattr(Planner, "seconds_for_a_pass", seconds_for_a_pass)
+    monkeypatch.setattr(FindJob, "training_seconds", lambda self: 19)
+    job = FindJob({"data": "sample", "jobs": 2, "out": tmp_path})
     assert job.search.plan.grids == (14, 28)
+
+
+def test_find_passes_on_a_setting_that_is_new_to_it():
+    class WithWarmup(FindConfig):
+        warmup: float = 0.0
+        weight_decay: float = 0.0
+
+    labels = np.arange(10)
+    assert common_recipe(WithWarmup(), labels)["warmup"] == ConvnetFamily.guide.recipe["warmup"] > 0
+    assert common_recipe(WithWarmup(warmup=0, weight_decay=2), labels).items() >= {("warmup", 0), ("weight_decay", 2)}
+
+
+def test_each_recipe_setting_of_find_reaches_its_runs_and_tells_its_searches_apart(tmp_path):
+    pytest.importorskip("torch")
+    given = {
+        "split": "pooled",
+        "model": "stack",
+        "kernel": 5,
+        "dilation": 2,
+        "flip": True,
+        "shift": 1,
+        "metric": "balanced",
+    }
+    assert {*given, "epochs"} == FindConfig.model_fields.keys() & Recipe.model_fields.keys()
+    job = FindJob(given | {"epochs": 3, "data": "sample", "grids": [4], "engine": "torch", "out": tmp_path})
+    final = job.planner.final_plan(job.search.setup, (4, 1), 60).setup
+    assert all(dict(setup.settings).items() >= given.items() for setup in (job.search.setup, final))
+    assert final.settings.epochs == 3
+    assert (job.trials.experiment.identity() | dict(job.search.plan.request)).items() >= given.items()
+
+
+@pytest.mark.parametrize("model", ["convnet", "stack"])
+def test_the_search_writes_nothing(tmp_path, model):
+    job = FindJob({"data": "sample", "model": model, "grids": [4], "out": tmp_path})
+    assert job.search.propose(job.trials, Capacity(groups=4)).trials
+    assert job.search.choice()[0] == 4 and not list(tmp_path.iterdir())

@@ -13,15 +13,16 @@ from depthlaw.engines.base import Progress
 from depthlaw.engines.cpu.engine import CpuEngine
 from depthlaw.engines.dense import DenseEngine, DenseNetwork
 from depthlaw.errors import DepthlawError
-from depthlaw.model.families import LAYERED_FAMILIES
 from depthlaw.model.layered import LayeredNetwork, Stage
 from depthlaw.model.layers import Convolution, GlobalAveragePool, Layer, LayerNorm, LinearHead, ReLU, Residual, Shape
 from depthlaw.model.module_network import ModuleNetwork
 from depthlaw.model.schedule import HEAD, KERNELS, OTHERS
-from depthlaw.model.stack import Stack
+from depthlaw.model.stack import Stack, StackFamily
 from depthlaw.model.weights import initial_weights
 from depthlaw.model.widths import fitted, most_channels
-from depthlaw.settings.sweep import Recipe, RunKey, Settings
+from depthlaw.settings.recipe import Recipe
+from depthlaw.settings.study import Settings
+from depthlaw.settings.sweep import RunKey
 from tests.helpers import made_up_data, train
 
 
@@ -62,7 +63,7 @@ RECIPE = Recipe(epochs=2, batch=5, weight_decay=1)
 
 def model_of(network, weights, monkeypatch):
     """Returns a model whose card names the network, and leaves images as they are."""
-    monkeypatch.setitem(LAYERED_FAMILIES, "stack", lambda *_: network)
+    monkeypatch.setattr(StackFamily, "network", lambda *_: network)
     settings = Settings(data="", arithmetic="", n_train=1, n_test=1)
     run = SweptRun(settings=settings, key=RunKey(network.grid, network.depth, 0), channels=2, mean=0, sd=1)
     shape = (network.grid, network.grid, network.inputs)

@@ -20,7 +20,6 @@ from depthlaw.deploy.predict import open_model, predict
 from depthlaw.errors import DepthlawError
 from depthlaw.model.weights import Weights
 from depthlaw.support.outputs import MODEL_MARK, PREDICTIONS, check_replaceable
-from depthlaw.support.privacy import OPT_OUTS
 from tests.helpers import SMALL
 from tests.test_export import GREY
 from tests.test_verify import edit
@@ -134,5 +133,5 @@ def test_predicting_leaves_no_device_identifier(tmp_path):
 def test_the_hubs_client_is_imported_with_its_telemetry_off():
     pytest.importorskip("huggingface_hub")
     program = "import depthlaw, huggingface_hub.constants as c; print(c.HF_HUB_DISABLE_TELEMETRY)"
-    environment = {name: value for name, value in os.environ.items() if name not in OPT_OUTS}
+    environment = {name: value for name, value in os.environ.items() if not name.endswith("_DISABLE_TELEMETRY")}
     assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True) == "True\n"

@@ -12,7 +12,7 @@ from depthlaw.data.grids import at_grid
 from depthlaw.data.splits import split_dataset
 from depthlaw.engines.dense import FixedScatter, windowed
 from depthlaw.model.stack import Stack
-from depthlaw.settings.sweep import Recipe
+from depthlaw.settings.recipe import Recipe
 from tests.helpers import train
 
 SCRIPT = json.loads(Path(__file__).with_name("script_values.json").read_text())

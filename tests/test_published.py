@@ -20,7 +20,8 @@ from depthlaw.report.subject import ReportSet
 from depthlaw.report.text import show_report_set
 from depthlaw.run.verify import cheapest, retrain
 from depthlaw.settings.request import load_config, load_request
-from depthlaw.settings.sweep import OF_FIND, Placement
+from depthlaw.settings.study import OF_FIND
+from depthlaw.settings.sweep import Placement
 from docs.generate import PAGES, refreshed
 from docs.published import ALL_SCENES, CONVNETS, EXPERIMENTS, ONE_RATE, PARENTS, ROOT, TUNED, load, variants
 

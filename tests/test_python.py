@@ -1,5 +1,7 @@
 """What `import depthlaw` gives."""
 
+import subprocess
+import sys
 from itertools import product
 
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 from PIL import Image
 
 import depthlaw
+from depthlaw.settings.find import FindConfig
 from depthlaw.settings.keywords import with_keywords
 from depthlaw.sweep import sweep
 from tests.formats import npz
@@ -82,3 +85,20 @@ def test_a_note_names_keywords_and_warns_at_the_callers_line(tmp_path):
 )
 def test_shell_commands_and_file_names_keep_their_dashes(kept):
     assert with_keywords(f"Lower --n-train. {kept}\nGive --lr.") == f"Lower `n_train`. {kept}\nGive `lr`."
+
+
+@pytest.mark.parametrize(
+    "before", ["pass", "import depthlaw.find.plan", "from depthlaw.find import pacing", "import depthlaw.api"]
+)
+def test_find_is_the_function_whatever_was_imported_before(before):
+    program = f"""
+{before}
+import pydoc, depthlaw
+first = depthlaw.find
+from depthlaw import find
+from depthlaw.find.job import FindJob
+assert first is find is depthlaw.find is depthlaw.api.find
+print(pydoc.render_doc(depthlaw.find))
+"""
+    shown = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert all(f"{key}: " in shown for key in FindConfig.model_fields)

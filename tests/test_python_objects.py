@@ -13,6 +13,8 @@ from PIL import Image
 import depthlaw
 from depthlaw.data.sources import load_dataset
 from depthlaw.errors import DepthlawError
+from depthlaw.find.allocation import Outlook
+from depthlaw.find.plan import ShortRuns
 from depthlaw.model.fingerprint import fingerprint
 from depthlaw.settings.find import FindConfig
 from depthlaw.settings.sweep import SweepConfig
@@ -101,8 +103,8 @@ def test_a_faulty_function_is_named_with_its_line(tmp_path):
 
 
 def test_find_fills_a_budget_with_a_module_that_takes_only_some_widths(tmp_path, monkeypatch):
-    monkeypatch.setattr("depthlaw.search.plan.SHORT_EPOCHS", (1, 1))
-    monkeypatch.setattr("depthlaw.analysis.allocation.Outlook.next_pick", lambda *_: None)
+    monkeypatch.setattr(ShortRuns, "epochs", (1, 1))
+    monkeypatch.setattr(Outlook, "next_pick", lambda *_: None)
     build = in_a_notebook(
         NOTEBOOK.replace("nn.ReLU()", "nn.GroupNorm(4, channels), nn.ReLU()").replace(
             "    blocks =", "    assert grid > 2\n    blocks ="

@@ -13,7 +13,7 @@ from depthlaw.model.module_network import ModuleNetwork
 from depthlaw.report import panels
 from depthlaw.report.as_json import describe
 from depthlaw.report.subject import Report, of_study
-from depthlaw.settings.sweep import Recipe
+from depthlaw.settings.recipe import Recipe
 from depthlaw.sweep import sweep
 from tests.helpers import SMALL
 

@@ -13,7 +13,7 @@ from depthlaw.report import figures
 from depthlaw.report.advice import advise
 from depthlaw.report.collect import collect
 from depthlaw.report.subject import of_study
-from depthlaw.settings.sweep import Settings
+from depthlaw.settings.study import Settings
 from depthlaw.store.study import open_study
 from depthlaw.sweep import sweep
 from tests.helpers import SMALL

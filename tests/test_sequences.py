@@ -14,6 +14,7 @@ from depthlaw.data.near_pairs import NearPairs
 from depthlaw.data.sources import load_dataset
 from depthlaw.data.splits import pool_of, set_test_aside, split_dataset, split_notes
 from depthlaw.errors import DepthlawError
+from depthlaw.find.allocation import Outlook
 from depthlaw.settings.reading import Reading
 from tests.formats import clips, table
 
@@ -163,7 +164,7 @@ def test_the_search_gives_up_at_a_deadline(monkeypatch, split):
 
 @pytest.mark.parametrize("is_shared", [False, True])
 def test_find_leads_with_whole_sequences_if_the_test_part_shares_them(tmp_path, monkeypatch, is_shared):
-    monkeypatch.setattr("depthlaw.analysis.allocation.Outlook.next_pick", lambda *_: None)
+    monkeypatch.setattr(Outlook, "next_pick", lambda *_: None)
     x, y, clip = clips(count=60)
     test = np.arange(600) % 5 == 2 if is_shared else clip % 5 == 0
     flags = {"grids": [14], "max_macs": 200_000, "epochs": 20, "shift": 2, "flip": False, "time": "1h"}

@@ -12,10 +12,12 @@ from depthlaw.engines.base import Progress, check_implemented
 from depthlaw.engines.cpu.engine import CpuEngine
 from depthlaw.engines.dense import DenseEngine
 from depthlaw.errors import DepthlawError
+from depthlaw.model.convnet import ConvnetFamily
 from depthlaw.model.families import network_of
 from depthlaw.model.stack import Stack
 from depthlaw.model.weights import initial_weights
-from depthlaw.settings.sweep import OWN_SETTINGS, Recipe, Settings
+from depthlaw.settings.recipe import Recipe
+from depthlaw.settings.study import Settings
 from depthlaw.sweep import sweep
 from tests.helpers import SMALL, made_up_data, train
 
@@ -66,7 +68,7 @@ def run_with(engine, changes):
     return run
 
 
-@pytest.mark.parametrize("key", [key for key in OF_TRAINING if key not in OWN_SETTINGS["convnet"]])
+@pytest.mark.parametrize("key", [key for key in OF_TRAINING if key not in ConvnetFamily.own_settings])
 def test_no_engine_ignores_a_setting_and_all_agree_on_it(engine, key):
     if key in TORCH_ONLY or (key in NOT_FOR_THE_FAST_STACK and engine.name != "dense"):
         with pytest.raises(DepthlawError, match=f"engine has no {key}"):
@@ -87,7 +89,9 @@ def test_the_torch_engine_has_every_setting(key):
     engine = pytest.importorskip("depthlaw.engines.pytorch.engine").TorchEngine()
     assert key in engine.implements or not Recipe.declared()[key].engine
     run = run_with(engine, EXAMPLES[key])
-    others = {"model": "convnet", "residual": False} if key in OWN_SETTINGS["convnet"] else {"residual": key != "model"}
+    others = (
+        {"model": "convnet", "residual": False} if key in ConvnetFamily.own_settings else {"residual": key != "model"}
+    )
     assert run.hashes != run_with(engine, others).hashes
     assert key in TORCH_ONLY or run.loss == pytest.approx(run_with(DenseEngine(), EXAMPLES[key]).loss, rel=2e-5)
 

@@ -14,9 +14,11 @@ from depthlaw.compute import workers
 from depthlaw.compute.training import train_group
 from depthlaw.data.sources import load_dataset
 from depthlaw.engines.cpu.engine import CpuEngine
+from depthlaw.find import allocation
+from depthlaw.find.allocation import Worth
+from depthlaw.find.job import FindJob
 from depthlaw.report.advice import advise
 from depthlaw.report.subject import of_study
-from depthlaw.run.find import Find
 from depthlaw.support.locks import SharedLock
 from depthlaw.sweep import sweep
 from tests.formats import npz
@@ -64,10 +66,10 @@ def test_find_adds_as_many_seeds_at_once_as_an_engine_trains_together(
 ) -> None:
     sample, added = load_dataset("sample"), []
     monkeypatch.setattr(CpuEngine, "most_runs", lambda self: most_runs)
-    monkeypatch.setattr("depthlaw.analysis.allocation._useful_seeds", lambda fit: [12] * len(fit.curve.depths))
-    monkeypatch.setattr("depthlaw.analysis.allocation.SETTLED", 0)
+    monkeypatch.setattr(allocation, "_useful_seeds", lambda fit: [12] * len(fit.curve.depths))
+    monkeypatch.setattr(Worth, "settled", 0)
     data = npz(tmp_path, x=sample.images[::8, ::2, ::2], y=sample.labels[::8])
-    job = Find(
+    job = FindJob(
         {
             "data": data,
             "time": "1h",

@@ -13,7 +13,7 @@ from depthlaw.data.dataset import Dataset
 from depthlaw.data.sources import load_dataset
 from depthlaw.data.splits import split_dataset, split_for, split_notes
 from depthlaw.errors import DepthlawError
-from depthlaw.run.find import Find
+from depthlaw.find.job import FindJob
 from depthlaw.run.sweep import Sweep
 from depthlaw.settings.reading import Reading
 from depthlaw.store.study import open_study
@@ -147,7 +147,7 @@ def test_the_test_folder_and_its_near_copies_are_never_trained_on(cli, tmp_path)
     assert f"Classes 0 ({(RANDOM == 0).sum() + (RANDOM[::10] == 0).sum()}), 1 (" in said
     assert "that depthlaw wrote: figures/p.png" in " ".join(load_dataset(str(tmp_path / "in")).notes)
     for data in (tmp_path / "in", "sample"):
-        assert Find({"data": data, "out": tmp_path / "f"}).search.setups[0].settings.split == "separated"
+        assert FindJob({"data": data, "out": tmp_path / "f"}).search.setups[0].settings.split == "separated"
 
 
 def patients(folder, form):

@@ -9,7 +9,7 @@ from depthlaw.engines.dense import DenseEngine
 from depthlaw.errors import DepthlawError
 from depthlaw.model.module_network import ModuleNetwork
 from depthlaw.model.stack import Stack
-from depthlaw.settings.sweep import Recipe
+from depthlaw.settings.recipe import Recipe
 from depthlaw.sweep import sweep
 from tests.helpers import NET, SMALL, hashes, made_up_data, train
 

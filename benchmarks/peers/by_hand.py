@@ -18,14 +18,14 @@ from depthlaw.data.dataset import Dataset
 from depthlaw.data.grids import GridData, at_grid
 from depthlaw.data.splits import Split, pool_of, set_test_aside
 from depthlaw.engines.pytorch.muon import Muon
-from depthlaw.model.convnet import Convnet, count_sides
+from depthlaw.find.candidates import usual_grids
+from depthlaw.model.convnet import Convnet, ConvnetFamily, count_sides
 from depthlaw.model.moves import source_lines
 from depthlaw.model.schedule import ADAM_SHARE, FULL_RATE_FEATURES
 from depthlaw.model.weights import initial_weights
-from depthlaw.search.candidates import usual_grids
-from depthlaw.search.recipes import SHIFT, SMOOTHING
-from depthlaw.settings.sweep import Recipe
+from depthlaw.settings.recipe import Recipe
 
+GUIDE = ConvnetFamily.guide
 BATCH = 128
 WARMUP = 0.1
 SEARCH_SHARE = 0.5
@@ -75,7 +75,7 @@ def train(
     look: Callable[[int, float], None] | None = None,
 ) -> Outcome:
     """Trains for so long, with a schedule that follows the clock, and scores the images after the training ones."""
-    started, recipe = time.monotonic(), Recipe(model="convnet", macs_target=macs, shift=SHIFT)
+    started, recipe = time.monotonic(), Recipe(model="convnet", macs_target=macs, shift=GUIDE.recipe["shift"])
     network = Convnet.of(recipe, candidate.grid, candidate.depth, dataset.images.shape[3], len(dataset.classes))
     module = convnet_module(network, initial_weights(network, 0)).to(memory_format=torch.channels_last)
     trained = [
@@ -98,7 +98,9 @@ def train(
             for group, share in zip([*muon.param_groups, *adam.param_groups], shares, strict=True):
                 group["lr"] = share * candidate.lr * (1 - done) * min(1, done / WARMUP)
             inputs = _moved(images[batch], rng, recipe.shift_pixels(candidate.grid), candidate.flip)
-            functional.cross_entropy(module(inputs), labels[batch], label_smoothing=SMOOTHING).backward()
+            functional.cross_entropy(
+                module(inputs), labels[batch], label_smoothing=GUIDE.recipe["label_smoothing"]
+            ).backward()
             for optimiser in (muon, adam):
                 optimiser.step()
                 optimiser.zero_grad()
@@ -112,7 +114,7 @@ def _final(dataset: Dataset, macs: int, candidate: Candidate, deadline: float) -
 
 
 def _sensible(dataset: Dataset, macs: int) -> Candidate:
-    grid = usual_grids(dataset.images.shape[1:], "convnet", macs)[-1]
+    grid = usual_grids(dataset.images.shape[1:], GUIDE, macs)[-1]
     return Candidate(grid, count_sides(grid), 0.06, True)
 
 
@@ -138,7 +140,7 @@ def with_optuna(dataset: Dataset, macs: int, deadline: float) -> Outcome:
                 raise optuna.TrialPruned
 
         candidate = Candidate(
-            trial.suggest_categorical("grid", usual_grids(dataset.images.shape[1:], "convnet", macs)),
+            trial.suggest_categorical("grid", usual_grids(dataset.images.shape[1:], GUIDE, macs)),
             trial.suggest_int("depth", 2, 10, log=True),
             trial.suggest_float("lr", 0.03, 0.2, log=True),
             trial.suggest_categorical("flip", [True, False]),

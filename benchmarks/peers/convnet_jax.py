@@ -13,7 +13,7 @@ from depthlaw.model.layers import LEAST_RUNNING_SHARE, NORM_EPSILON
 from depthlaw.model.muon import MOMENTUM, orthogonalised
 from depthlaw.model.schedule import KERNELS, OTHERS
 from depthlaw.model.weights import Weights
-from depthlaw.settings.sweep import Recipe
+from depthlaw.settings.recipe import Recipe
 
 
 def _max_pool(x: jax.Array, size: int) -> jax.Array:

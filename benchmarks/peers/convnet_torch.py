@@ -10,7 +10,7 @@ from depthlaw.engines.pytorch.muon import Muon
 from depthlaw.model.convnet import Convnet
 from depthlaw.model.schedule import ADAM_SHARE
 from depthlaw.model.weights import Weights
-from depthlaw.settings.sweep import Recipe
+from depthlaw.settings.recipe import Recipe
 
 
 def convnet_module(network: Convnet, weights: Weights) -> nn.Sequential:

@@ -12,7 +12,7 @@ from depthlaw.data.grids import GridData
 from depthlaw.model.schedule import KERNELS
 from depthlaw.model.stack import Stack
 from depthlaw.model.weights import Weights
-from depthlaw.settings.sweep import Recipe
+from depthlaw.settings.recipe import Recipe
 
 
 def _parameters(stack: Stack, weights: Weights) -> Any:

@@ -10,7 +10,7 @@ from torch.nn import functional
 from depthlaw.data.grids import GridData
 from depthlaw.model.stack import Stack
 from depthlaw.model.weights import Weights
-from depthlaw.settings.sweep import Recipe
+from depthlaw.settings.recipe import Recipe
 
 
 def _layer(h: Tensor, kernel: Tensor, outside: Tensor, gain: Tensor, bias: Tensor, channels_last: bool) -> Tensor:

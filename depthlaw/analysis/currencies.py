@@ -11,7 +11,7 @@ import numpy as np
 
 from depthlaw.analysis.best_sets import BestSet, find_best_set
 from depthlaw.analysis.noise import Arm, Curve, at_least
-from depthlaw.settings.sweep import Budget, Goal
+from depthlaw.settings.goal import Budget, Goal
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from depthlaw.analysis.noise import Arm, Curve, curves
 from depthlaw.analysis.peaks import Estimate, find_enough, find_peak
 from depthlaw.analysis.rules import Judgement, judge_rules
 from depthlaw.model.network import Sight
-from depthlaw.settings.sweep import Goal
+from depthlaw.settings.goal import Goal
 
 Reason = Literal["no result", "one grid", "few depths", "one seed", "ties", "mixed", "edge", "noise"]
 FEWEST_SPARE_POINTS = 2

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from depthlaw.settings.sweep import Budget
+from depthlaw.settings.goal import Budget
 
 DIVERGED_SHARE = 0.25
 CHANCE_ERRORS = 3

@@ -13,7 +13,8 @@ from depthlaw.compute.training import RunGroup
 from depthlaw.data.averaging import resizing_macs
 from depthlaw.model.network import Network, Sight
 from depthlaw.model.scores import unpack_labels
-from depthlaw.settings.sweep import RunKey, Settings
+from depthlaw.settings.study import Settings
+from depthlaw.settings.sweep import RunKey
 from depthlaw.store.experiment import Choice, ExperimentManifest, Variant
 from depthlaw.store.final import Final, final_in, latest_final_in
 from depthlaw.store.study import Manifest, Run, Study

@@ -9,7 +9,7 @@ import typer
 
 from depthlaw.cli.flags import Json, flag, flags_of, take_reading
 from depthlaw.errors import DepthlawError
-from depthlaw.settings.deploy import ExportConfig
+from depthlaw.settings.goal import ExportConfig
 from depthlaw.settings.reading import Reading
 from depthlaw.support.terminal import Table, as_csv_text, counted, make_console, say, show_table
 

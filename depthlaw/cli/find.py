@@ -1,19 +1,13 @@
 """`depthlaw find`."""
 
-import shlex
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from depthlaw.cli.datasets import show_preview
 from depthlaw.cli.flags import Preview, flags_of
 from depthlaw.cli.interrupts import resumable
 from depthlaw.settings.find import FindConfig
-from depthlaw.support.terminal import make_console, printable, say
-
-if TYPE_CHECKING:
-    from rich.console import Console
-
-    from depthlaw.run.find import Find
+from depthlaw.support.terminal import make_console
 
 
 @flags_of(FindConfig)
@@ -26,28 +20,12 @@ def find(preview: Preview = None, **flags: Any) -> None:
     """
     started = time.monotonic()
     from depthlaw.cli.find_progress import Display
-    from depthlaw.finding import Finding
-    from depthlaw.run.find import Find
+    from depthlaw.find.job import FindJob
 
-    console, job = make_console(), Find(flags, started)
-    finding = Finding(job, display := Display(console, job))
+    console, job = make_console(), FindJob(flags, started)
+    display = Display(console, job)
     show_preview(console, preview, job.search.setup.dataset, job.search.plan.grids)
     with resumable("Finished runs are kept. Run the same command to go on."):
         with display.meter:
-            finding.carry_out()
-        _show_answer(console, job)
-
-
-def _show_answer(console: "Console", job: "Find") -> None:
-    from depthlaw.analysis.series import series_of
-    from depthlaw.report.closing import closing_lines
-    from depthlaw.report.subject import of_study
-    from depthlaw.store.final import FOUND_MODELS
-
-    console.print()
-    for number, line in enumerate(closing_lines(of_study(series_of(job.trials)[0]))):
-        say(console, line, "bold" if number < 2 else None)
-    names, folder = [name for name in FOUND_MODELS if (job.folder / name).exists()], shlex.quote(str(job.folder))
-    say(console, f"The model is {' and '.join(names)} in {job.folder}, after {job.elapsed():,.0f} s.")
-    for command in (f"predict {folder} --data PATH", f"report {folder} --html report.html"):
-        console.print(printable(f"  depthlaw {command}"), style="cyan")
+            job.carry_out(display)
+        display.show_answer()

@@ -1,23 +1,28 @@
-"""Shows a `find` as it runs: its plan, the search's scores so far, and the final run's epochs."""
+"""Shows a `find` as it runs: its plan, the search's scores so far, the final run's epochs, and the answer."""
 
 import math
+import shlex
 import time
 
 from rich.console import Console
 
+from depthlaw.analysis.series import series_of
 from depthlaw.cli.datasets import dataset_lines
 from depthlaw.cli.progress import Meter
 from depthlaw.cli.sweep import engine_line
 from depthlaw.compute.lone_run import LoneRun
 from depthlaw.compute.workers import Workers
-from depthlaw.finding import Watcher
+from depthlaw.find.job import FindJob, Watcher
+from depthlaw.find.plan import FinalPlan
+from depthlaw.find.recipe import UNEVEN
+from depthlaw.model.pretrained import EXAMPLE
 from depthlaw.report.classes import percent
 from depthlaw.report.scale import Scale, cost
-from depthlaw.run.find import Find
-from depthlaw.search.plan import FinalPlan
-from depthlaw.search.recipes import UNEVEN
-from depthlaw.settings.sweep import Settings
-from depthlaw.support.terminal import counted, say
+from depthlaw.report.sentences import NO_GOOD_SHORT_RUN, of_final
+from depthlaw.report.subject import Report, of_study
+from depthlaw.settings.study import Settings
+from depthlaw.store.final import FOUND_MODELS
+from depthlaw.support.terminal import counted, printable, say
 
 ENDINGS = {"tight": "the choice is clear", "flat": "more runs would not help", "time": "its time was up"}
 LINES = 12
@@ -26,11 +31,11 @@ LEAST_LINE_SECONDS, MOST_LINE_SECONDS = 2, 300
 
 
 def _length(settings: Settings, prefix: str = "") -> str:
-    return "a head fitted on" if settings.is_pretrained() else f"{prefix}{counted(settings.epochs, 'epoch')} on"
+    return f"{prefix}{counted(settings.epochs, 'epoch')} on" if settings.has("epochs") else "a head fitted on"
 
 
 class Display(Watcher):
-    def __init__(self, console: Console, job: Find) -> None:
+    def __init__(self, console: Console, job: FindJob) -> None:
         self.console, self.job = console, job
         self._between_lines = min(MOST_LINE_SECONDS, max(LEAST_LINE_SECONDS, job.config.time / LINES))
         self.meter, self._line_due = Meter(console, quiet_seconds=math.inf), 0.0
@@ -108,10 +113,34 @@ class Display(Watcher):
         self._line_due = time.monotonic() + self._between_lines
 
     def training(self, run: LoneRun) -> None:
-        if pacer := run.pacer:
+        if pacer := self.job.pacer:
             self._show(f"final run: epoch {min(pacer.epochs_done + 1, pacer.epochs):,} of {pacer.epochs:,}", [])
         else:
             self._show(f"final run: {run.progress.passes / run.group.passes:.0%} done", [])
 
     def note(self, sentence: str) -> None:
         say(self.console, sentence, "yellow")
+
+    def show_answer(self) -> None:
+        console, job = self.console, self.job
+        console.print()
+        for number, line in enumerate(closing_lines(of_study(series_of(job.trials)[0]))):
+            say(console, line, "bold" if number < 2 else None)
+        names, folder = [name for name in FOUND_MODELS if (job.folder / name).exists()], shlex.quote(str(job.folder))
+        say(console, f"The model is {' and '.join(names)} in {job.folder}, after {job.elapsed():,.0f} s.")
+        for command in (f"predict {folder} --data PATH", f"report {folder} --html report.html"):
+            console.print(printable(f"  depthlaw {command}"), style="cyan")
+
+
+def closing_lines(report: Report) -> list[str]:
+    """Returns the lines with which `find` ends. On a few colour photos, they advise a pretrained network."""
+    assert report.final
+    lines, data = of_final(report), report.final.study.manifest.data
+    if report.series and report.series.runs and not report.findings.curves:
+        lines.append(NO_GOOD_SHORT_RUN)
+    are_few_photos = data.shape[2] == 3 and min(data.shape[:2]) >= 32 and data.images < 2000
+    if are_few_photos and not report.final.run.settings.family.is_frozen:
+        lines.append(
+            f"With so few images, a larger, pretrained network may do far better: --model {EXAMPLE} downloads one."
+        )
+    return lines

@@ -91,7 +91,7 @@ def _estimate(runner: "Reproduction") -> float:
 
 def _compare(console: "Console", runner: "Reproduction") -> int:
     """Trains, shows any differences and the report, and returns how many runs differ."""
-    from depthlaw.analysis.retraining import difference
+    from depthlaw.run.verify import difference
 
     console.print()
     run(console, runner, False, [])

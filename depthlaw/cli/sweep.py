@@ -128,7 +128,7 @@ def _method_lines(request: "Sweep") -> list[str]:
     config, axes, setups = request.config, request.request.axes, request.search.setups
     tuned = request.trials.experiment.tune if request.trials.experiment else None
     told = {"data", "n_train", "n_test", "split", "arithmetic", "held_out_from", "model_sha256", tuned or ""}
-    others = setups[0].settings.model_dump(exclude={*told, *config.lacking(), *axes}, exclude_none=True)
+    others = setups[0].settings.model_dump(exclude={*told, *config.family.lacking, *axes}, exclude_none=True)
     lines = ["Method  " + ", ".join(f"{key} {as_text(value)}" for key, value in others.items())]
     if varied := [f"{key} {as_text(values)}" for key, values in axes.items() if key != config.tune]:
         lines.append(f"Axes    {'; '.join(varied)}: {counted(len(setups), 'variant')}")

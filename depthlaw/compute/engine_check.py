@@ -11,14 +11,13 @@ from depthlaw.data.builtin.fashion import load_sample
 from depthlaw.data.grids import at_grid
 from depthlaw.data.splits import split_dataset
 from depthlaw.engines.base import Engine, Progress
-from depthlaw.engines.choice import choose_engine
+from depthlaw.engines.choice import choose_engine, initial_state
 from depthlaw.engines.cuda.device import gpu_count
 from depthlaw.engines.dense import DenseEngine
 from depthlaw.errors import DepthlawError
+from depthlaw.model.families import network_of
 from depthlaw.model.schedule import epoch_orders, epoch_rates
-from depthlaw.model.stack import Stack
-from depthlaw.model.weights import initial_weights
-from depthlaw.settings.sweep import Recipe
+from depthlaw.settings.recipe import Recipe
 
 LOSS_TOLERANCE = 1e-3
 
@@ -32,8 +31,8 @@ def gap_to_dense(engine: str) -> float:
     parts, engines = split_dataset(sample, "pooled", 300, 100), (choose_engine(engine)[0], DenseEngine())
 
     def losses(chosen: Engine, grid: int) -> list[np.ndarray]:
-        data, network = at_grid(sample, parts, grid), Stack.of(recipe, grid, 3, 1, 10)
-        trainer = chosen.trainer(network, recipe, data, [initial_weights(network, 0)], Progress())
+        data, network = at_grid(sample, parts, grid), network_of(recipe, grid, 3, 1, 10)
+        trainer = chosen.trainer(network, recipe, data, [initial_state(network, 0)], Progress())
         epochs = zip(epoch_orders(0, data.n_train), epoch_rates(recipe, data.n_train, network.features), strict=False)
         return [trainer.epoch(order[None], rates) for order, rates in epochs]
 

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,11 +15,9 @@ from depthlaw.compute.training import RunGroup
 from depthlaw.data.grids import GridData, ScaledOnDemand
 from depthlaw.engines.base import Engine, Progress
 from depthlaw.engines.choice import initial_state
-from depthlaw.model.convnet import Convnet
 from depthlaw.model.layers import NORM_IMAGES
 from depthlaw.model.linear_head import fit_head
 from depthlaw.model.network import Network
-from depthlaw.model.pretrained import PretrainedNetwork
 
 TIMED_DEPTH = 3
 TIMED_GRIDS = 4
@@ -26,8 +25,8 @@ TIMINGS = 3
 STEADY_SECONDS = 0.05
 """A timing that takes this long is steady enough not to be repeated."""
 TIMED_MACS = 2 * 10**9
-TIMED_CONVNET_MACS = 8 * 10**9
-"""This is larger because Muon costs the same for a step of any size, so that part of a batch would mislead."""
+TIMED_WHOLE_MACS = 8 * 10**9
+"""A network that is timed whole gets more, since Muon costs the same for any batch, so a part of one would mislead."""
 LENT_CORE_WORTH = 0.8
 """Each further core of one run adds about this share of the first core's speed."""
 TIMED_HEAD_IMAGES = 2000
@@ -40,11 +39,10 @@ HASHED_VALUES_A_SECOND = 3e8
 
 def time_groups(engine_for: Callable[[RunGroup], Engine], groups: Sequence[RunGroup]) -> list[float]:
     """Returns the seconds that each group takes."""
-    frozen = [group for group in groups if group.settings.is_pretrained()]
-    others = [group for group in groups if not group.settings.is_pretrained()]
-    seconds = dict(
-        zip(frozen + others, _time_frozen(engine_for, frozen) + _time_others(engine_for, others), strict=True)
-    )
+    frozen = [group for group in groups if group.settings.family.is_frozen]
+    seconds = dict(zip(frozen, _time_frozen(engine_for, frozen), strict=True))
+    others = [group for group in groups if group not in seconds]
+    seconds.update(zip(others, _time_others(engine_for, others), strict=True))
     return [seconds[group] for group in groups]
 
 
@@ -68,8 +66,7 @@ def pass_seconds(engine: Engine, group: RunGroup) -> float:
     from depthlaw.engines.pytorch.features import pass_batch
     from depthlaw.engines.pytorch.frozen import FrozenTrainer
 
-    network, grid = group.network, group.network.grid
-    assert isinstance(network, PretrainedNetwork)
+    network, grid = cast(Any, group.network), group.network.grid
     device = engine.device  # type: ignore[attr-defined]
     places = np.arange(TIMINGS * pass_batch(device, grid))
     pixels = np.random.default_rng(0).integers(256, size=(len(places), grid, grid, network.inputs), dtype=np.uint8)
@@ -111,8 +108,8 @@ def _time_others(engine_for: Callable[[RunGroup], Engine], groups: Sequence[RunG
 def _kind(group: RunGroup) -> object:
     """Equal for groups that take about the same time for a unit of work."""
     depth = group.network.depth
-    # A convnet's pools and widths change with its depth, most of all while it has fewer blocks than sides.
-    depths = (min(depth, 5), depth.bit_length()) if isinstance(group.network, Convnet) else depth == 1
+    # Pools and widths change with the depth, most of all while a network has fewer blocks than sides.
+    depths = depth == 1 if group.settings.family.has_uniform_layers else (min(depth, 5), depth.bit_length())
     return (
         group.on_torch,
         group.network.model,
@@ -126,8 +123,8 @@ def _kind(group: RunGroup) -> object:
 def _timed_sample(group: RunGroup) -> tuple[Network, int]:
     """Returns the network to time in the group's place, and on how many images."""
     network, settings = group.network, group.settings
-    if isinstance(network, Convnet):
-        most = NORM_IMAGES * max(1, TIMED_CONVNET_MACS // (NORM_IMAGES * network.macs))
+    if not settings.family.has_uniform_layers:
+        most = NORM_IMAGES * max(1, TIMED_WHOLE_MACS // (NORM_IMAGES * network.macs))
     else:
         network = network if network.counts else replace(network, depth=min(network.depth, TIMED_DEPTH))
         most = max(1, TIMED_MACS // network.macs)

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from concurrent.futures import wait
 
-from depthlaw.compute.pacing import Pacer
 from depthlaw.compute.scheduler import TICK
-from depthlaw.compute.training import RunGroup, Trained, train_models
+from depthlaw.compute.training import Pace, RunGroup, Trained, train_models
 from depthlaw.compute.workers import LocalWorkers, in_a_thread
 from depthlaw.data.dataset import Dataset
 from depthlaw.data.grids import GridData
@@ -19,7 +18,7 @@ class LoneRun:
     """The images as the run takes them, once it has begun."""
 
     def __init__(
-        self, engine: Engine, group: RunGroup, dataset: Dataset, cores: int, pacer: Pacer | None = None
+        self, engine: Engine, group: RunGroup, dataset: Dataset, cores: int, pacer: Pace | None = None
     ) -> None:
         self.engine, self.group, self.dataset, self.pacer, self.progress = engine, group, dataset, pacer, Progress()
         # This is made here, since the limit on the threads of BLAS holds only if the same thread always sets it.

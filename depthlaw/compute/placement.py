@@ -7,7 +7,8 @@ from depthlaw.data.dataset import Dataset
 from depthlaw.engines.choice import choose_engine, engine_name_for
 from depthlaw.engines.cuda.device import gpu_count
 from depthlaw.errors import DepthlawError, require_extra
-from depthlaw.settings.sweep import Placement, Recipe
+from depthlaw.settings.recipe import Recipe
+from depthlaw.settings.sweep import Placement
 from depthlaw.support import machine
 
 KEPT_ON_CPU = (

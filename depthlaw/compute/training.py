@@ -6,12 +6,11 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import NamedTuple, cast
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 
 from depthlaw import __version__
-from depthlaw.compute.pacing import Pacer
 from depthlaw.data.grids import GridData
 from depthlaw.engines.base import Engine, MovingTrainer, Progress, Trainer
 from depthlaw.engines.choice import engine_name_for, initial_state
@@ -20,7 +19,8 @@ from depthlaw.model.network import Network
 from depthlaw.model.schedule import Horizon, epoch_orders, epoch_rates
 from depthlaw.model.scores import Scores, balanced_accuracy
 from depthlaw.model.weights import ModuleState, Weights
-from depthlaw.settings.sweep import Recipe, Settings
+from depthlaw.settings.recipe import Recipe
+from depthlaw.settings.study import Settings
 from depthlaw.store.study import Hashes, Run, pack_bits
 
 
@@ -59,6 +59,16 @@ class RunGroup:
         return [replace(self, seeds=self.seeds[start::parts]) for start in range(min(parts, len(self.seeds)))]
 
 
+class Pace(Protocol):
+    """Decides a run's length while it trains."""
+
+    def __call__(self, done: int) -> int:
+        """Returns how many epochs the run is to have in all, once so many are done."""
+
+    def paced(self, settings: Settings) -> Settings:
+        """Returns the settings with which the same run needs no clock."""
+
+
 class Trained(NamedTuple):
     run: Run
     state: Weights | ModuleState
@@ -91,7 +101,7 @@ def train_epochs(
 
 
 def train_models(
-    engine: Engine, group: RunGroup, data: GridData, progress: Progress, pacer: Pacer | None = None
+    engine: Engine, group: RunGroup, data: GridData, progress: Progress, pacer: Pace | None = None
 ) -> list[Trained]:
     """Trains the group. With a `pacer`, that decides the epochs, and the records' settings say what it decided."""
     started = time.perf_counter()

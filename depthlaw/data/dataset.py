@@ -14,7 +14,7 @@ from depthlaw.data.near_pairs import NearPairs
 from depthlaw.data.separated import separated_pool
 from depthlaw.data.sequences import Looks, Sequences, shares_sequences
 from depthlaw.settings.reading import Fit
-from depthlaw.settings.sweep import GROUPING_SPLITS
+from depthlaw.settings.recipe import GROUPING_SPLITS
 
 FEWEST_COMPARED_PIXELS = 16
 

@@ -15,7 +15,7 @@ from depthlaw.data.averaging import averaging_matrix as averaging_matrix
 from depthlaw.data.dataset import Dataset
 from depthlaw.data.pixel_scale import PixelScale
 from depthlaw.data.splits import Split, split_for
-from depthlaw.settings.sweep import Settings
+from depthlaw.settings.study import Settings
 
 PIECE_BITS = 18
 HASHED_IMAGES = 64
@@ -194,7 +194,7 @@ def _white_sum(dataset: Dataset, grid: int, detail: int | None) -> float:
 
 def input_moments(dataset: Dataset, settings: Settings, grid: int) -> tuple[float, float]:
     """Returns the mean and the deviation by which `grid_data` standardises the images, on a scale of 0 to 1."""
-    if settings.is_pretrained():
+    if settings.family.prepares_images:
         return 0, 1
     mean, deviation = grid_moments(dataset, split_for(dataset, settings).train, grid, settings.detail)
     white = _white_sum(dataset, grid, settings.detail)
@@ -203,7 +203,7 @@ def input_moments(dataset: Dataset, settings: Settings, grid: int) -> tuple[floa
 
 def grid_data(dataset: Dataset, settings: Settings, grid: int) -> GridData:
     parts, detail = split_for(dataset, settings), settings.detail
-    if not settings.is_pretrained():
+    if not settings.family.prepares_images:
         return at_grid(dataset, parts, grid, detail)
     indices, side = _in_order(parts), averaged_side(dataset.images.shape[1:], grid)
     images = ScaledOnDemand(dataset.images, indices, side, detail, 0, _white_sum(dataset, side, detail))
@@ -213,4 +213,4 @@ def grid_data(dataset: Dataset, settings: Settings, grid: int) -> GridData:
 def grid_data_key(settings: Settings, grid: int) -> tuple[object, ...]:
     """A key that is equal for two runs that can share their `grid_data`."""
     parts = (settings.split, settings.n_train, settings.n_test, settings.held_out_from, settings.test_part)
-    return settings.data, *parts, settings.detail, settings.is_pretrained(), grid
+    return settings.data, *parts, settings.detail, settings.family.prepares_images, grid

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from depthlaw.data.dataset import Dataset
 from depthlaw.settings.reading import Fit
-from depthlaw.settings.sweep import GROUPING_SPLITS
+from depthlaw.settings.recipe import GROUPING_SPLITS
 from depthlaw.support.records import Record, is_absent
 
 

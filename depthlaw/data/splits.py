@@ -8,7 +8,8 @@ import numpy as np
 from depthlaw.data.dataset import Dataset
 from depthlaw.data.groups import Pool
 from depthlaw.errors import DepthlawError
-from depthlaw.settings.sweep import GROUPING_SPLITS, Settings, SplitName, TestPart
+from depthlaw.settings.recipe import GROUPING_SPLITS, SplitName
+from depthlaw.settings.study import Settings, TestPart
 from depthlaw.support.terminal import counted, some_of
 
 N_TRAIN = 20_000

@@ -12,13 +12,15 @@ from depthlaw.data.bounds import MAX_SIDE
 from depthlaw.data.pixel_scale import PixelScale
 from depthlaw.deploy.examples import Example
 from depthlaw.errors import DepthlawError
-from depthlaw.model.code import ModelCode
+from depthlaw.model.code import IN_MEMORY, ModelCode
 from depthlaw.model.families import network_of
 from depthlaw.model.network import Network
 from depthlaw.model.weights import ModuleState, Weights
+from depthlaw.settings.goal import Goal
 from depthlaw.settings.reading import Fit
 from depthlaw.settings.resnet import Architecture, Preprocessing
-from depthlaw.settings.sweep import IN_MEMORY, Goal, RunKey, Settings
+from depthlaw.settings.study import Settings
+from depthlaw.settings.sweep import RunKey
 from depthlaw.support.records import DamagedFileError, Record, is_absent
 
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
@@ -106,7 +108,7 @@ class Card(Record):
 
 def same_code(settings: Settings, imports: dict[str, str], code: ModelCode | None) -> ModelCode | None:
     """Refuses a user's model unless they have named the very file that it was trained with, importing the same."""
-    if not settings.is_users_model():
+    if not settings.family.needs_code:
         return None
     if code is None:
         in_memory = settings.model.startswith(IN_MEMORY)

@@ -8,7 +8,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from depthlaw.analysis.currencies import recommend
-from depthlaw.analysis.retraining import difference
 from depthlaw.analysis.series import Series
 from depthlaw.compute.lone_run import LoneRun
 from depthlaw.compute.training import RunGroup
@@ -18,8 +17,7 @@ from depthlaw.data.splits import split_for, split_with_test_set
 from depthlaw.deploy.card import Model, SweptRun, same_code
 from depthlaw.deploy.examples import made_up_images, make_examples
 from depthlaw.deploy.int8 import TrainingImages, as_int8
-from depthlaw.deploy.onnx_files import as_onnx
-from depthlaw.deploy.running import as_function
+from depthlaw.deploy.onnx_files import as_function, as_onnx
 from depthlaw.deploy.safetensors_files import as_safetensors, read_safetensors
 from depthlaw.deploy.trained import trained_model
 from depthlaw.engines.choice import choose_engine
@@ -27,11 +25,10 @@ from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode
 from depthlaw.resnet.record import ResNetRecord
-from depthlaw.run.verify import data_of
-from depthlaw.settings.deploy import ExportConfig
+from depthlaw.run.verify import data_of, difference
+from depthlaw.settings.goal import ExportConfig, Goal
 from depthlaw.settings.options import validate
 from depthlaw.settings.reading import AS_FOUND, Reading
-from depthlaw.settings.sweep import Goal
 from depthlaw.store.final import EARLIER_MODEL, FOUND_MODELS, files_of
 from depthlaw.store.study import RESNET, Run, Source, Study
 from depthlaw.support import machine
@@ -201,7 +198,7 @@ def retrain(
         raise DepthlawError(
             f"{study.folder} has arithmetic version {settings.arithmetic}. Use the depthlaw that made it."
         )
-    network = study.manifest.network(grid, depth).with_code(same_code(settings, study.manifest.imports, code))
+    network = study.manifest.with_code(same_code(settings, study.manifest.imports, code)).network(grid, depth)
     group = RunGroup(settings, network, (seed,), study.manifest.images())
     engine, _ = choose_engine(group.engine_name("auto" if settings.arithmetic == ARITHMETIC else settings.arithmetic))
     with closing(LoneRun(engine, group, dataset, machine.cores())) as lone:

@@ -14,6 +14,7 @@ from onnx import helper
 
 from depthlaw import __version__
 from depthlaw.deploy.card import Card, Model, SweptRun
+from depthlaw.deploy.examples import Function
 from depthlaw.deploy.onnx_nodes import NodeWriter
 from depthlaw.errors import DepthlawError, require_torch
 from depthlaw.model.layered import LayeredNetwork
@@ -160,3 +161,15 @@ class OnnxModel:
         if logits.shape != (len(images), len(self.card.classes)):
             raise DamagedFileError(self.path, "it does not give a logit for each image and class")
         return logits
+
+
+def as_function(model: Model | OnnxModel, threads: int = 0) -> Function:
+    """Returns any kind of model as a function from images to logits. With no `threads`, it uses all the cores."""
+    if isinstance(model, OnnxModel):
+        return model
+    if isinstance(model.state, Weights):
+        return OnnxModel(as_onnx(model), Path("the model"), threads)
+    require_torch("this model")
+    from depthlaw.deploy import torch_modules
+
+    return torch_modules.as_function(torch_modules.Classifier(model), model.code)

@@ -14,8 +14,7 @@ from depthlaw.data.pixel_scale import SCALE_FLAG, Range
 from depthlaw.data.unlabelled import Intake, open_images
 from depthlaw.deploy.card import Card, Model
 from depthlaw.deploy.found import model_in
-from depthlaw.deploy.onnx_files import OnnxModel
-from depthlaw.deploy.running import as_function
+from depthlaw.deploy.onnx_files import OnnxModel, as_function
 from depthlaw.deploy.safetensors_files import read_safetensors
 from depthlaw.errors import DepthlawError, require_torch
 from depthlaw.model.code import ModelCode

@@ -9,7 +9,6 @@ from safetensors import SafetensorError, safe_open
 
 from depthlaw.deploy.card import Card, Model, SweptRun
 from depthlaw.model.code import ModelCode
-from depthlaw.model.families import LAYERED_FAMILIES
 from depthlaw.model.layered import LayeredNetwork
 from depthlaw.model.weights import ModuleState, Weights
 from depthlaw.support.outputs import MODEL_MARK
@@ -35,10 +34,9 @@ def read_safetensors(path: Path, code: ModelCode | None) -> Model | None:
     card.check_weights(_sha256(tensors), path)
     if not ModuleState(tensors).finite():
         raise DamagedFileError(path, "some of its weights are NaN or infinite")
-    if not isinstance(card.origin, SweptRun) or card.origin.settings.model not in LAYERED_FAMILIES:
+    is_described = isinstance(card.origin, SweptRun) and not card.origin.settings.family.needs_code
+    if not (is_described and isinstance(network := card.network(), LayeredNetwork)):
         return Model(card, ModuleState(tensors), code)
-    network = card.network()
-    assert isinstance(network, LayeredNetwork)
     try:
         return Model(card, Weights.checked(tensors, network))
     except (KeyError, ValueError) as error:

@@ -13,7 +13,7 @@ from depthlaw.deploy.card import Card, Model, SweptRun
 from depthlaw.deploy.examples import IMAGES, Function, make_examples
 from depthlaw.engines.base import Engine, Progress
 from depthlaw.model.weights import ModuleState, Weights
-from depthlaw.settings.sweep import Goal
+from depthlaw.settings.goal import Goal
 from depthlaw.store.study import Run
 
 

@@ -9,7 +9,7 @@ from depthlaw.data.grids import GridData
 from depthlaw.errors import DepthlawError
 from depthlaw.model.network import Network
 from depthlaw.model.weights import ModuleState, Weights
-from depthlaw.settings.sweep import ENGINE_SETTINGS, Recipe
+from depthlaw.settings.recipe import ENGINE_SETTINGS, Recipe
 
 
 class StoppedError(Exception):

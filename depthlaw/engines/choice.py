@@ -7,10 +7,11 @@ from depthlaw.engines.cuda.engine import CudaEngine
 from depthlaw.engines.dense import DenseEngine
 from depthlaw.errors import DepthlawError, require_extra, require_torch
 from depthlaw.model.layered import LayeredNetwork
+from depthlaw.model.module_network import ModuleNetwork
 from depthlaw.model.network import Network
-from depthlaw.model.pretrained import PretrainedNetwork, named_architecture
+from depthlaw.model.pretrained import named_architecture
 from depthlaw.model.weights import ModuleState, Weights, initial_weights
-from depthlaw.settings.sweep import Recipe
+from depthlaw.settings.recipe import Recipe
 
 
 def choose_engine(name: str) -> tuple[Engine, str | None]:
@@ -63,7 +64,7 @@ def initial_state(network: Network, seed: int) -> Weights | ModuleState:
     """Returns the weights from which the run of this seed starts, on any engine."""
     if isinstance(network, LayeredNetwork):
         return initial_weights(network, seed)
-    if isinstance(network, PretrainedNetwork):
+    if not isinstance(network, ModuleNetwork):
         require_hub(network.model)
         return ModuleState({}, seed)  # the blocks are given, and the head's fit has one optimum from any start
     from depthlaw.engines.pytorch.modules import build_module, module_state

@@ -49,7 +49,8 @@ from depthlaw.model.moves import moved
 from depthlaw.model.network import Network
 from depthlaw.model.tensors import Array
 from depthlaw.model.weights import Weights
-from depthlaw.settings.sweep import ENGINE_SETTINGS, Recipe
+from depthlaw.settings.recipe import ENGINE_SETTINGS
+from depthlaw.settings.sweep import Recipe
 from depthlaw.support import machine
 
 PREDICT_BATCH = 1024

@@ -9,9 +9,10 @@ from pathlib import Path
 from depthlaw.errors import DepthlawError
 from depthlaw.model.fingerprint import fingerprint
 from depthlaw.model.imports import imported_files
-from depthlaw.settings.sweep import IN_MEMORY
 
 MAX_BYTES = 10**6
+IN_MEMORY = "function:"
+"""The name of a model that was given as a Python function starts with this."""
 
 
 @dataclass(frozen=True)

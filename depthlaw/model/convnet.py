@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from depthlaw.model.family import Family, Guide
 from depthlaw.model.layered import LayeredNetwork, Stage
 from depthlaw.model.layers import AveragePool, BatchNorm, Layer, LinearHead, MaxPool, PlainConvolution, ReLU, Shape
 from depthlaw.model.network import Sight
 from depthlaw.model.widths import MOST_FITTED_CHANNELS, REMEMBERED_NETWORKS, fitted, most_channels, share_of_targets
-from depthlaw.settings.sweep import Recipe
+from depthlaw.settings.recipe import MUON_LR, Recipe
 
 LARGEST_LAST_SIDE = 5
 """Sides halve until they are no larger than this."""
@@ -123,3 +124,24 @@ def _filling(convnet: Convnet, values_target: int | None, macs_target: int | Non
         return whole
     parts = most_channels(lambda parts: used(parts) <= 1, MOST_FITTED_CHANNELS)
     return replace(whole, extra_parts=parts)
+
+
+class ConvnetFamily(Family):
+    name = "convnet"
+    own_settings = ("downsample", "pooling")
+    format = 3
+    guide = Guide(
+        recipe={"optimizer": "muon", "lr": MUON_LR, "schedule": "linear", "warmup": 0.1, "head_lr": "scaled"}
+        | {"flip": True, "shift": 0.05, "label_smoothing": 0.1},
+        rates=(),
+        depths=(1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32),
+        first_depths=(4, 6, 2, 10),  # four layers is the rule in docs/findings.md, and the others shape the curve
+        trusts_first_depth=True,
+        depth_gain=0.15,  # deep convnets learn slowly, so short runs that underfit also underrate them
+        channels=None,
+        macs_for_a_pixel=700,  # with fewer, the first layers are too narrow
+        wide_shift=0.125,
+    )
+
+    def network(self, recipe: Recipe, grid: int, depth: int, inputs: int, classes: int) -> Convnet:
+        return Convnet.of(recipe, grid, depth, inputs, classes)

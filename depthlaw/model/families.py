@@ -1,27 +1,32 @@
-"""Turns a study's settings into the network that it trains at a grid and depth."""
-
-from collections.abc import Callable, Mapping
+"""Lists the families, and finds the one that a `model` setting names."""
 
 from depthlaw.model.code import ModelCode
-from depthlaw.model.convnet import Convnet
-from depthlaw.model.layered import LayeredNetwork
-from depthlaw.model.module_network import ModuleNetwork
+from depthlaw.model.convnet import ConvnetFamily
+from depthlaw.model.family import Family
+from depthlaw.model.module_network import PlainFamily, ResNetFamily, UsersFamily
 from depthlaw.model.network import Counts, Network
-from depthlaw.model.pretrained import PretrainedNetwork
-from depthlaw.model.stack import Stack
-from depthlaw.model.widths import stated_channels
-from depthlaw.settings.sweep import Recipe
+from depthlaw.model.pretrained import PretrainedFamily
+from depthlaw.model.stack import StackFamily
+from depthlaw.settings.recipe import Recipe
 
-LAYERED_FAMILIES: Mapping[str, Callable[[Recipe, int, int, int, int], LayeredNetwork]] = {
-    "stack": Stack.of,
-    "convnet": Convnet.of,
-}
-"""Each of these models is a list of layers, made from a recipe, a grid, a depth, input channels and classes."""
+FAMILIES: tuple[type[Family], ...] = (
+    StackFamily,
+    ConvnetFamily,
+    ResNetFamily,
+    PlainFamily,
+    PretrainedFamily,
+    UsersFamily,
+)
 
 
-def is_measured(recipe: Recipe) -> bool:
-    """Says whether the model is a PyTorch module, whose costs have to be counted by running it and then stored."""
-    return recipe.model not in LAYERED_FAMILIES and not recipe.is_pretrained()
+def family_of(model: str) -> Family:
+    """Returns the family of a model. Raises ValueError, in the words of a setting's validator, if it has none."""
+    for kind in FAMILIES:
+        if kind.has(model):
+            owners = {key: other.name for other in reversed(FAMILIES) for key in other.own_settings}
+            return kind(model, {key: owner for key, owner in owners.items() if key not in kind.own_settings})
+    *others, last = (kind.name for kind in FAMILIES)
+    raise ValueError(f"must be {', '.join(others)} or {last}")
 
 
 def network_of(
@@ -32,11 +37,7 @@ def network_of(
     classes: int,
     code: ModelCode | None = None,
     counts: Counts | None = None,
+    revision: str | None = None,
 ) -> Network:
-    """Returns the recipe's network. `code` is a user's model, and `counts` are the costs of a measured model."""
-    if recipe.is_pretrained():
-        return PretrainedNetwork.of(recipe.model, grid, depth, inputs, classes)
-    if not is_measured(recipe):
-        return LAYERED_FAMILIES[recipe.model](recipe, grid, depth, inputs, classes)
-    channels = counts.channels if counts else stated_channels(recipe, grid)
-    return ModuleNetwork(grid, depth, channels, inputs, classes, recipe.model, code, counts)
+    """Returns the recipe's network. `Network.with_sources` describes the last three arguments."""
+    return recipe.family.network(recipe, grid, depth, inputs, classes).with_sources(code, counts, revision)

@@ -6,7 +6,7 @@ from depthlaw.data.grids import MOST_HELD_BYTES
 from depthlaw.errors import DepthlawError
 from depthlaw.model.network import Network
 from depthlaw.model.pretrained import PretrainedNetwork, count_blocks
-from depthlaw.settings.sweep import Recipe
+from depthlaw.settings.recipe import Recipe
 from depthlaw.support import machine
 
 MAX_CHANNELS = 4096
@@ -35,7 +35,7 @@ def check_network(network: Network) -> None:
 
 def check_grid_data(dataset: Dataset, recipe: Recipe, images: int, grid: int) -> None:
     """Refuses a grid that is too large for the model or the images, or at which they would not fit in memory."""
-    if recipe.is_pretrained():
+    if recipe.family.prepares_images:
         return  # it enlarges small images, and takes them a batch at a time
     _, height, width, channels = dataset.images.shape
     if grid > (side := min(height, width)):
@@ -47,8 +47,8 @@ def check_grid_data(dataset: Dataset, recipe: Recipe, images: int, grid: int) ->
     if problem := recipe.problem_at(grid):
         raise DepthlawError(problem)
     size = 4 * images * channels * grid**2
-    if recipe.model != "stack" and size > MOST_HELD_BYTES:
-        return  # the images are scaled a batch at a time, which only the stack's kernels cannot do
+    if size > MOST_HELD_BYTES and not recipe.family.needs_images_in_memory:
+        return  # the images are scaled a batch at a time
     for most, what in ((MAX_GRID_BYTES, "the limit is"), (machine.free_bytes(), "the free memory is")):
         if size > most:
             raise DepthlawError(

@@ -1,12 +1,16 @@
-"""The ResNets and a user's own model form one family: PyTorch modules, whose costs are counted by running them."""
+"""The ResNets and a user's own model are PyTorch modules, whose costs are counted by running them."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
-from depthlaw.model.code import ModelCode
+from depthlaw.model.code import IN_MEMORY, ModelCode
+from depthlaw.model.family import Family
 from depthlaw.model.network import Counts, Network, Sight
-from depthlaw.model.stack import Stack
+from depthlaw.model.stack import Stack, StackFamily
+from depthlaw.model.widths import stated_channels
+from depthlaw.settings.recipe import Recipe
 from depthlaw.settings.resnet import Architecture
 
 RESNETS = ("resnet", "plain")
@@ -22,8 +26,8 @@ class ModuleNetwork(Network):
     code: ModelCode | None = None
     counts: Counts | None = None
 
-    def with_code(self, code: ModelCode | None) -> Self:
-        return replace(self, code=code)
+    def with_sources(self, code: ModelCode | None, counts: Counts | None, revision: str | None) -> Self:
+        return replace(self, code=code, counts=counts, channels=counts.channels if counts else self.channels)
 
     @property
     def architecture(self) -> Architecture | None:
@@ -60,3 +64,31 @@ class ModuleNetwork(Network):
     @property
     def reach(self) -> int | None:
         return min(self.grid, self.sight.side(self.depth)) if self.sight else None
+
+
+class ModuleFamily(Family):
+    own_settings = ("hidden_target",)
+    default_width = StackFamily.default_width
+    format = 2
+    has_uniform_layers = True
+    is_measured = True
+
+    def network(self, recipe: Recipe, grid: int, depth: int, inputs: int, classes: int) -> ModuleNetwork:
+        return ModuleNetwork(grid, depth, stated_channels(recipe, grid), inputs, classes, self.model)
+
+
+class ResNetFamily(ModuleFamily):
+    name = "resnet"
+
+
+class PlainFamily(ModuleFamily):
+    name = "plain"
+
+
+class UsersFamily(ModuleFamily):
+    name = "FILE.py:FUNCTION"
+    needs_code = True
+
+    @classmethod
+    def has(cls, model: str) -> bool:
+        return bool(re.fullmatch(rf"(.+\.py:|{IN_MEMORY})\w+", model))

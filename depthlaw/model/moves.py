@@ -5,7 +5,7 @@ from itertools import count
 
 import numpy as np
 
-from depthlaw.settings.sweep import Recipe
+from depthlaw.settings.recipe import Recipe
 
 MOVES_STREAM = 1
 """This joins a run's seed, so that the moves use none of the random numbers that order its images."""

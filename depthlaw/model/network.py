@@ -109,6 +109,9 @@ class Network(ABC):
         """Gives the user's function that builds the network, if there is one and the user has named it."""
         return None
 
-    def with_code(self, code: ModelCode | None) -> Self:
-        """Returns the network as `code` builds it. A list of layers needs no code, and is returned as it is."""
+    def with_sources(self, code: ModelCode | None, counts: Counts | None, revision: str | None) -> Self:
+        """Returns the network with whichever of these it needs. A list of layers needs none.
+
+        They are a user's function, the costs that were counted for a module, and the Hub's commit of given weights.
+        """
         return self

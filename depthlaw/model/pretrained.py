@@ -3,18 +3,23 @@
 Its name says how it is built, so its costs are known without PyTorch and without a download.
 """
 
+import math
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 from depthlaw.errors import DepthlawError
-from depthlaw.model.network import Network
+from depthlaw.model.code import ModelCode
+from depthlaw.model.family import Family, Guide
+from depthlaw.model.network import Counts, Network
+from depthlaw.settings.recipe import Recipe
 from depthlaw.settings.resnet import Architecture
 
 EXAMPLE = "timm/resnet18.a1_in1k"
 TIMM_RESNETS = "resnet(18|34|50|101|152)"
 COLOURS = 3
+MOST_SEARCHED_DEPTHS = 17
 
 
 def unsupported(name: str) -> DepthlawError:
@@ -83,6 +88,9 @@ class PretrainedNetwork(Network):
         network = cls(grid, depth, 0, inputs, classes, model)
         return replace(network, channels=network.features) if depth <= count_blocks(model) else network
 
+    def with_sources(self, code: ModelCode | None, counts: Counts | None, revision: str | None) -> Self:
+        return replace(self, revision=revision)
+
     def whole(self) -> Self:
         """Returns the network with all the blocks, which is the one that the images pass through."""
         return self.of(self.model, self.grid, count_blocks(self.model), self.inputs, self.classes)
@@ -134,3 +142,33 @@ class PretrainedNetwork(Network):
     @property
     def activations(self) -> int:
         return self._bodies[-1].activations
+
+
+class PretrainedFamily(Family):
+    name = "timm/NAME"
+    idle_settings = tuple(
+        key
+        for key in Recipe.model_fields
+        if key not in ("model", "split", "held_out_from", "detail", "balance", "metric")
+    )
+    default_width: ClassVar = {}
+    format = 3
+    prepares_images = True
+    is_frozen = True
+
+    @classmethod
+    def has(cls, model: str) -> bool:
+        return bool(re.fullmatch(r"timm/[\w.-]+", model))
+
+    @property
+    def guide(self) -> Guide:
+        """Every depth is tried, from the deepest, since one pass gives the features of all. timm trained at 224."""
+        blocks = count_blocks(self.model)
+        depths = range(blocks, 0, -math.ceil(blocks / MOST_SEARCHED_DEPTHS))
+        return Guide({}, rates=(), depths=depths[::-1], first_depths=depths, trusts_first_depth=True, photo_side=224)
+
+    def network(self, recipe: Recipe, grid: int, depth: int, inputs: int, classes: int) -> PretrainedNetwork:
+        return PretrainedNetwork.of(self.model, grid, depth, inputs, classes)
+
+    def describe(self, depth: int, epochs: int) -> tuple[str, str]:
+        return f"{depth} of the {count_blocks(self.model)} blocks of {self.model}", "frozen, under a head fitted"

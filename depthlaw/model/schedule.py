@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from depthlaw.settings.sweep import Recipe
+from depthlaw.settings.recipe import Recipe
 
 GROUPS = 3
 KERNELS, HEAD, OTHERS = range(GROUPS)

@@ -3,12 +3,16 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
+from depthlaw.model.family import Family
 from depthlaw.model.layered import LayeredNetwork, Stage
 from depthlaw.model.layers import Convolution, GlobalAveragePool, Layer, LayerNorm, LinearHead, ReLU, Residual, Shape
 from depthlaw.model.network import Sight
 from depthlaw.model.widths import fitted, stated_channels
-from depthlaw.settings.sweep import Recipe
+from depthlaw.settings.recipe import HIDDEN_TARGET, Recipe
+
+LARGEST_GRID = 64
 
 
 @dataclass(frozen=True)
@@ -76,3 +80,20 @@ class Stack(LayeredNetwork):
         """Counts the values as the original script does, which leaves out the norms' gains and biases."""
         counted = (each for each in self.repeated_layers() if not isinstance(each[0], LayerNorm))
         return sum(repeats * layer.values for layer, repeats in counted)
+
+
+class StackFamily(Family):
+    name = "stack"
+    own_settings = ("outside", "head", "residual", "branch_gain", "kernel", "dilation", "hidden_target")
+    default_width: ClassVar = {"hidden_target": HIDDEN_TARGET}
+    format = 1
+    has_uniform_layers = True
+    needs_images_in_memory = True
+
+    def network(self, recipe: Recipe, grid: int, depth: int, inputs: int, classes: int) -> Stack:
+        return Stack.of(recipe, grid, depth, inputs, classes)
+
+    def problem_at(self, grid: int) -> str | None:
+        if grid <= LARGEST_GRID:
+            return None
+        return f"grids must be at most {LARGEST_GRID} for the stack; got {grid}. Lower it, or give --model convnet."

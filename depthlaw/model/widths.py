@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import TypeVar
 
 from depthlaw.model.network import Counts, Network
-from depthlaw.settings.sweep import HIDDEN_TARGET, Recipe
+from depthlaw.settings.recipe import HIDDEN_TARGET, Recipe
 
 MOST_FITTED_CHANNELS = 1 << 30
 REMEMBERED_NETWORKS = 1 << 14

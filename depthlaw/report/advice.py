@@ -11,12 +11,15 @@ from depthlaw.report.scale import depth_list, exact, listed
 from depthlaw.report.sentences import NO_GOOD_SHORT_RUN
 from depthlaw.report.subject import Report
 from depthlaw.settings.find import FindConfig, Overrides
-from depthlaw.settings.sweep import MAX_STACK_GRID, NEUTRAL, Goal, RunRange
+from depthlaw.settings.goal import Goal
+from depthlaw.settings.recipe import NEUTRAL
+from depthlaw.settings.sweep import RunRange
 from depthlaw.store.experiment import read_experiment_manifest
 from depthlaw.support.terminal import counted, duration
 
 SCRIPT_MOST_IMAGES = 50_000
 SCRIPT_SIDE = 28
+LARGEST_ADVISED_GRID = 32
 
 
 class Advice(NamedTuple):
@@ -56,7 +59,7 @@ def advise(report: Report) -> Advice | None:
         return None
     if step.kind == "none":
         return _equally_good(report)
-    if step.kind == "rate" and series and series.settings.is_pretrained():
+    if step.kind == "rate" and series and not series.settings.has("lr"):
         return Advice("No depth beats chance. Check the labels, or try larger grids.")
     why, changes = _change(report, step, flags)
     if series and step.kind in ("depths", "grids") and not _parent_has_tuned(flags | changes):
@@ -111,7 +114,7 @@ def _change(report: Report, step: NextStep, flags: dict[str, Any]) -> tuple[str,
         longer = {"epochs": 4 * report.series.settings.epochs}
         return "Check the labels. If they are right, longer training may beat chance", longer | untuned
     if step.kind == "grids":
-        largest = min(MAX_STACK_GRID // 2, *report.series.manifest.data.shape[:2]) if report.series else SCRIPT_SIDE
+        largest = min(LARGEST_ADVISED_GRID, *report.series.manifest.data.shape[:2]) if report.series else SCRIPT_SIDE
         grids = flags["grids"] | {max(2, largest // part) for part in (1, 2, 4)}
         return "More grids would show whether the best depth moves", {"grids": grids}
     if step.kind == "depths":
@@ -192,7 +195,7 @@ def _find_again(report: Report, series: Series, flags: dict[str, Any]) -> Advice
     seconds = 3 * final.record.time if final else sum(run.seconds for run in series.all_runs())
     minutes = max(1 if final else 10, math.ceil(seconds / 60))
     kept = {key: flags.get(key) for key in FindConfig.model_fields if key not in ("time", *Overrides.model_fields)}
-    kept |= {"model": flags.get("model", "stack"), "grids": set(experiment.named_grids) or None}
+    kept |= {"model": flags.get("model", NEUTRAL["model"]), "grids": set(experiment.named_grids) or None}
     kept["split"] = None if series.settings.split == "separated" else series.settings.split
     kept |= report.findings.goal.model_dump(include=set(Goal.model_fields), exclude_defaults=True)
     kept |= experiment.search.request.model_dump(include=set(Overrides.model_fields)) if experiment.search else {}

@@ -47,7 +47,7 @@ def run_rows(reports: list[Report]) -> Iterator[dict[str, Any]]:
                 }
                 row |= {"engine": run.engine, "seconds": run.seconds, "weights": run.hashes.weights}
                 settings = {key: value for key, value in run.settings if key not in row}
-                settings |= {key: None for key in run.settings.idle() if key in settings}
+                settings |= {key: None for key in run.settings.family.idle_settings if key in settings}
                 yield row | settings | {"data": study.manifest.data.name, "data_sha256": run.settings.data}
 
 

@@ -6,7 +6,7 @@ from depthlaw.data.public_sets import public_set
 from depthlaw.data.splits import SHARED_TEST
 from depthlaw.report.scale import depth_list, exact, listed
 from depthlaw.report.subject import Report
-from depthlaw.settings.sweep import GROUPING_SPLITS
+from depthlaw.settings.recipe import GROUPING_SPLITS
 from depthlaw.support.terminal import counted
 
 MIXED_PARTS = "Official training and test images were mixed, so accuracies differ from published ones."
@@ -29,8 +29,7 @@ def cautions(report: Report) -> list[str]:
     if single := [grid for grid, fit in report.findings.fits.items() if fit.curve.seeds.max() == 1]:
         where = "" if len(single) == len(report.findings.fits) else f" at {report.scale.sizes(single)}"
         found.append(f"With one run for each depth{where}, the noise is judged from the scatter about the curve.")
-    is_fitted = report.series and report.series.settings.is_pretrained()  # whose head is fitted to convergence
-    if report.findings.underfit and not is_fitted:
+    if report.findings.underfit and (not report.series or report.series.settings.has("optimizer")):
         found.append(_underfit(report))
     return found
 

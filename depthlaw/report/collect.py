@@ -14,8 +14,8 @@ from depthlaw.report.run_table import read_run_table
 from depthlaw.report.scale import listed
 from depthlaw.report.script_json import ASSUMED_IMAGES, read_script_json
 from depthlaw.report.subject import Report, ReportSet, of_results, of_study
+from depthlaw.settings.goal import Goal
 from depthlaw.settings.report import ReportConfig
-from depthlaw.settings.sweep import Goal
 from depthlaw.store.folders import find_folders, is_published
 from depthlaw.store.study import EXPERIMENT, MANIFEST, RESNET, SUMMARY, Study, open_study
 from depthlaw.store.trials import open_results

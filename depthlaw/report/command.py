@@ -8,7 +8,8 @@ from depthlaw.analysis.series import Series
 from depthlaw.data.splits import N_TEST, N_TRAIN, usual_split
 from depthlaw.engines.choice import inexact_engine
 from depthlaw.settings.declare import as_text, flag_name
-from depthlaw.settings.sweep import HIDDEN_TARGET, SweepConfig
+from depthlaw.settings.recipe import HIDDEN_TARGET
+from depthlaw.settings.sweep import SweepConfig
 from depthlaw.store.folders import PUBLISHED, is_published
 from depthlaw.store.study import EXPERIMENT, Source, Study
 from depthlaw.support.terminal import spans
@@ -23,7 +24,7 @@ def _source_flags(study: Study) -> dict[str, Any]:
     """
     data, source, settings = study.manifest.data, study.source() or Source(), study.settings
     flags = {"data": data.name if data.builtin else f"PATH/TO/{data.name}"}
-    flags |= {"model": f"PATH/TO/{settings.model}"} if settings.is_users_model() else {}
+    flags |= {"model": f"PATH/TO/{settings.model}"} if settings.family.needs_code else {}
     return flags | source.model_dump(exclude={"tuned_from", "test"}, exclude_none=True)
 
 

@@ -24,7 +24,7 @@ CAPTIONS = {
 def panels(report: Report) -> dict[str, list[Panel]]:
     """Each figure's panels, by the names in `CAPTIONS`. A report with no result has no figures."""
     grids, findings = report.findings.best_sets, report.findings
-    has_epochs = report.series and not report.series.settings.is_pretrained()
+    has_epochs = report.series and report.series.settings.has("epochs")
     found: dict[str, list[Panel]] = {
         "main": [partial(draw.curves, report), *([partial(draw.law, report)] if findings.peaks else [])],
         "accuracy": [partial(draw.one_grid, report, grid) for grid in grids],

@@ -7,7 +7,6 @@ import numpy as np
 from PIL import Image
 
 from depthlaw.data.formats.photos import as_data_url
-from depthlaw.model.pretrained import count_blocks
 from depthlaw.report.classes import class_table, percent, worst_classes
 from depthlaw.report.scale import cost
 from depthlaw.store.final import MISTAKES, Final, Mistake
@@ -23,12 +22,7 @@ def model_sentence(final: Final) -> str:
     scores, settings = final.scores, final.run.settings
     resizing = scores.macs - final.study.manifest.network(scores.grid, scores.depth).macs
     of_resizing = f", {cost(resizing)} of them for resizing" if resizing else ""
-    model, training = settings.model, f"trained for {counted(scores.epochs, 'epoch')}"
-    if settings.is_pretrained():
-        model, training = (
-            f"{scores.depth} of the {count_blocks(model)} blocks of {model}",
-            "frozen, under a head fitted",
-        )
+    model, training = settings.family.describe(scores.depth, scores.epochs)
     return (
         f"Use depth {scores.depth} at {scores.grid}x{scores.grid}: {model}, with {cost(scores.values)} values and "
         f"{cost(scores.macs)} multiplies{of_resizing}, {training} on {settings.n_train:,} images."

@@ -130,7 +130,7 @@ def _short_runs_depth(report: Report, final: Final) -> str:
     runs = "the short runs" + (f", of {cost(short)} multiplies," if short and short != settings.macs_target else "")
     if not peak:
         return f"There were too few good short runs for a curve at {size}, so this depth is a guess."
-    if settings.is_pretrained():
+    if settings.family.is_frozen:
         enough, gap = report.findings.enough[final.scores.grid], report.scale.gap(report.findings.goal.margin)
         found = "is not known" if enough.is_anywhere() else f"is {estimate(enough)}"
         return (
@@ -139,7 +139,7 @@ def _short_runs_depth(report: Report, final: Final) -> str:
         )
     if peak.is_anywhere():
         return f"At {size}, {runs} could not tell the depths apart."
-    is_deeper = settings.model == "convnet" and final.scores.depth > peak.depth + 0.5
+    is_deeper = settings.family.guide.depth_gain > 0 and final.scores.depth > peak.depth + 0.5
     leaning = " The choice leans deeper, since a long run gains more from depth." * is_deeper
     return f"At {size}, {runs} put the best depth at {estimate(peak)}.{leaning}"
 
@@ -204,7 +204,7 @@ def scope(report: Report) -> str:
     recipe += [f"{series.tuned} tuned"] * bool(series.tuned) + ["dense engine"] * (settings.arithmetic == "dense")
     epochs = [] if series.tuned == "epochs" else [counted(settings.epochs, "epoch") + rate]
     runs = counted(len(series.all_runs()), "short run" if series.final else "run")
-    epochs = ["a linear head on frozen blocks"] if settings.is_pretrained() else epochs
+    epochs = epochs if settings.has("epochs") else ["a linear head on frozen blocks"]
     return (
         f"{runs} on {public_name(settings.data, series.manifest.data.name)}: {settings.n_train:,} training and "
         f"{settings.n_test:,} held-out images, {', '.join([*epochs, *recipe])}."

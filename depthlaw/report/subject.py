@@ -9,7 +9,7 @@ from depthlaw.analysis.findings import Findings, analyse
 from depthlaw.analysis.noise import Arm
 from depthlaw.analysis.series import Series, series_of
 from depthlaw.report.scale import Scale
-from depthlaw.settings.sweep import Goal
+from depthlaw.settings.goal import Goal
 from depthlaw.store.final import Final
 from depthlaw.store.study import Study
 from depthlaw.store.trials import Trials

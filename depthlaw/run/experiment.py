@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from depthlaw.analysis.allocation import Place
 from depthlaw.errors import DepthlawError
-from depthlaw.search.base import Setup
+from depthlaw.search.base import Place, Setup
+from depthlaw.settings.recipe import ENGINE_SETTINGS, NEUTRAL
 from depthlaw.settings.request import Request
-from depthlaw.settings.sweep import ENGINE_SETTINGS, NEUTRAL, RunRange, SweepConfig
+from depthlaw.settings.sweep import RunRange, SweepConfig
 from depthlaw.store.experiment import (
     TUNING,
     Choice,
@@ -62,11 +62,14 @@ def describe_experiment(
         raise DepthlawError("two datasets or models have the same name, which tells variants apart. Rename one.")
 
     # A variant with no shortcuts, or of another model, lacks settings that the others share.
-    fullest = max(setups, key=lambda setup: (-len(setup.training.lacking()), setup.training.residual))
+    fullest = max(setups, key=lambda setup: (-len(setup.training.family.lacking), setup.training.residual))
     training, settings = fullest.training, fullest.settings
     shared = {key: value for key, value in training.as_stored().items() if value != NEUTRAL[key]}
     shared |= {
-        key: value for setup in setups for key, value in setup.training.changed().items() if key in training.lacking()
+        key: value
+        for setup in setups
+        for key, value in setup.training.changed().items()
+        if key in training.family.lacking
     }
     shared["data"] = fullest.dataset.sha256 if "split" in keys else settings.data
     unlisted = training.model_copy(update={key: NEUTRAL[key] for key in ENGINE_SETTINGS if key in keys})

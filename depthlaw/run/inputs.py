@@ -57,7 +57,7 @@ class Inputs:
         if self._test is not None and training.split == "pooled":
             raise DepthlawError("the pooled split would train on the test set. Leave out --split.")
         if training.model not in self._code:
-            self._code[training.model] = ModelCode.of(training.model) if training.is_users_model() else None
+            self._code[training.model] = ModelCode.of(training.model) if training.family.needs_code else None
         code, given = (
             self._code[training.model],
             config.model_dump(include={*Reading.model_fields, *Placement.model_fields}),

@@ -3,15 +3,30 @@
 from itertools import count
 from pathlib import Path
 
+from depthlaw.data.dataset import Dataset
 from depthlaw.data.sources import DataFinder
 from depthlaw.errors import DepthlawError
 from depthlaw.run.runner import Runner
 from depthlaw.run.verify import data_of
-from depthlaw.search.replay import Replay
-from depthlaw.settings.sweep import Placement
+from depthlaw.search.base import Capacity, Proposal, Search, Setup, Trial
+from depthlaw.settings.sweep import Placement, Training
 from depthlaw.store.folders import RESULTS
 from depthlaw.store.study import Study, run_path
 from depthlaw.store.trials import Trials
+
+
+class Replay(Search):
+    """Proposes the runs that some studies hold already."""
+
+    def __init__(self, studies: list[tuple[Study, Dataset]]) -> None:
+        self.setups, self.trials = [], []
+        for study, dataset in studies:
+            training = Training(**study.settings.model_dump(include=set(Training.model_fields)))
+            self.setups.append(setup := Setup(training, dataset))
+            self.trials += [Trial(setup, key) for key in sorted(study.runs)]
+
+    def propose(self, trials: Trials, capacity: Capacity) -> Proposal:
+        return Proposal(self.trials, [])
 
 
 class Reproduction(Runner):

@@ -12,7 +12,8 @@ from depthlaw.compute.training import RunGroup
 from depthlaw.compute.workers import Workers
 from depthlaw.errors import DepthlawError
 from depthlaw.search.base import Capacity, Proposal, Search, Setup, Trial
-from depthlaw.settings.sweep import Placement, RunKey, Settings
+from depthlaw.settings.study import Settings
+from depthlaw.settings.sweep import Placement, RunKey
 from depthlaw.store.folders import is_published
 from depthlaw.store.study import Run, Study
 from depthlaw.store.trials import Trials

@@ -12,8 +12,8 @@ from depthlaw.run.runner import Runner
 from depthlaw.search.base import Setup
 from depthlaw.search.grid import GridSearch
 from depthlaw.search.tune import TUNING_SEED, Tuner
+from depthlaw.settings.recipe import GROUPING_SPLITS
 from depthlaw.settings.request import load_request
-from depthlaw.settings.sweep import GROUPING_SPLITS
 from depthlaw.store.experiment import read_experiment_manifest, stored_identity, stored_split
 from depthlaw.store.folders import check_same_settings, default_folder
 from depthlaw.store.trials import Trials

@@ -7,7 +7,8 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from depthlaw.analysis.retraining import difference
+import numpy as np
+
 from depthlaw.analysis.series import missing_runs
 from depthlaw.compute.placement import find_workers
 from depthlaw.compute.scheduler import make_groups, train_all
@@ -108,3 +109,26 @@ def retrain(
     with closing(workers), closing(train_all(workers, make_groups(study.manifest, keys, workers))) as updates:
         for runs, share in updates:
             yield [(run, difference(study.runs[run.key], run)) for run in runs], share
+
+
+def difference(stored: Run, again: Run) -> str | None:
+    """Why a run that was trained again differs from the stored one, or None. It names the earliest cause."""
+    causes = {
+        "different data: the scaled images differ": stored.hashes.data != again.hashes.data,
+        "different initial weights: NumPy drew other numbers": stored.hashes.initial != again.hashes.initial,
+        "different order of images: NumPy drew other numbers": stored.hashes.order != again.hashes.order,
+        "different arithmetic: the same start gave other weights": stored.hashes.weights != again.hashes.weights,
+        "different results from the same weights": _scores(stored) != _scores(again),
+        "different losses from the same weights": not _same_losses(stored, again),
+    }
+    return next((cause for cause, holds in causes.items() if holds), None)
+
+
+def _scores(run: Run) -> tuple[object, ...]:
+    return run.acc, run.train_acc, run.test_acc, run.balanced, run.correct and run.correct_bits().tobytes()
+
+
+def _same_losses(stored: Run, again: Run) -> bool:
+    """Whether the losses agree but for their last decimal, which depends on the C library's logarithm."""
+    first, second = (np.array(run.loss, float) for run in (stored, again))
+    return first.shape == second.shape and np.allclose(first, second, rtol=1e-12, atol=1.5e-6, equal_nan=True)

@@ -13,14 +13,18 @@ from depthlaw.engines.choice import inexact_engine, pretrained_identity
 from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.errors import require_torch
 from depthlaw.model.code import ModelCode
-from depthlaw.model.families import is_measured
 from depthlaw.model.limits import check_grid_data, check_network
 from depthlaw.model.network import Network
 from depthlaw.model.scores import pack_labels
-from depthlaw.settings.sweep import GROUPING_SPLITS, RunKey, RunRange, Settings, TestPart, Training
+from depthlaw.settings.recipe import GROUPING_SPLITS
+from depthlaw.settings.study import Settings, TestPart
+from depthlaw.settings.sweep import RunKey, RunRange, Training
 from depthlaw.store.experiment import Value
 from depthlaw.store.study import Manifest, Run, Source, Study
 from depthlaw.store.trials import Trials
+
+Place = tuple[int, int]
+"""A grid and a depth."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +69,7 @@ class Setup:
         if self.code:
             values |= {"model": self.code.label, "model_sha256": self.code.sha256}
         revision = None
-        if training.is_pretrained():
+        if training.family.is_frozen:
             values["model_sha256"], revision = pretrained_identity(training.model)
         settings, data = Settings.model_validate(values), DataInfo.of(dataset, training.split)
         labels = dataset.labels[parts.held_out]
@@ -86,7 +90,7 @@ class Setup:
     def network(self, grid: int, depth: int) -> Network:
         """The network at a grid and depth. One that is past a limit, or a module that fails, is refused here."""
         manifest = self.manifest
-        if is_measured(self.training) and f"{grid}/{depth}" not in manifest.counts:
+        if self.training.family.is_measured and f"{grid}/{depth}" not in manifest.counts:
             require_torch(f"--model {self.training.model}")
             from depthlaw.engines.pytorch.measure import measure
 

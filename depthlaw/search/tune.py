@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from depthlaw.analysis.allocation import Place
 from depthlaw.data.splits import pool_of
 from depthlaw.errors import DepthlawError
-from depthlaw.search.base import Proposal, Setup, Trial
+from depthlaw.search.base import Place, Proposal, Setup, Trial
 from depthlaw.settings.sweep import RunKey
 from depthlaw.store.experiment import Choice, Variant
 from depthlaw.store.trials import Trials

@@ -6,22 +6,22 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, model_validator
 
 from depthlaw.settings.declare import BOOLEAN, Options, Setting
-from depthlaw.settings.sweep import (
+from depthlaw.settings.goal import Goal
+from depthlaw.settings.reading import DataChoice
+from depthlaw.settings.recipe import (
     SPLIT_HELP,
     SPLIT_NAMES,
-    DataChoice,
     Dilation,
     Epochs,
-    Goal,
-    Grids,
     Kernel,
     Metric,
     ModelChoice,
-    Out,
-    Placement,
+    Recipe,
     Shift,
     SplitName,
+    family_named,
 )
+from depthlaw.settings.sweep import Grids, Out, Placement
 
 SECONDS = {"s": 1, "m": 60, "h": 3600}
 
@@ -81,5 +81,11 @@ class FindConfig(Placement, Overrides, Goal, DataChoice):
     @model_validator(mode="before")
     @classmethod
     def _with_the_model_of_its_settings(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """Only the stack has a kernel and a dilation, so giving either one chooses it."""
-        return ({"model": "stack"} if values.keys() & {"kernel", "dilation"} else {}) | values
+        """A setting that the default model lacks, such as `kernel`, chooses the family that has it."""
+        owners = family_named(cls.model_fields["model"].default).foreign_settings
+        return next(({"model": owners[key]} for key in values if key in owners), {}) | values
+
+    def given_recipe(self) -> dict[str, Any]:
+        """Returns the model, and each other setting of a recipe that the user gave for every run."""
+        keys = self.model_fields_set & Recipe.model_fields.keys() - {"epochs"}  # which is for the final run alone
+        return self.model_dump(include={"model", *keys}, exclude_none=True)

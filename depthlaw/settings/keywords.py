@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from depthlaw.errors import DepthlawError
 from depthlaw.settings.declare import BOOLEAN, Options, flag_name
-from depthlaw.settings.deploy import ExportConfig
 from depthlaw.settings.find import FindConfig
+from depthlaw.settings.goal import ExportConfig
 from depthlaw.settings.report import ReportConfig
 from depthlaw.settings.sweep import SweepConfig
 

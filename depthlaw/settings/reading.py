@@ -1,8 +1,12 @@
-"""The settings that say how to read a user's files, where those can be read in several ways."""
+"""The settings that name some data, and say how to read files that can be read in several ways."""
 
 from typing import Annotated, Literal
 
+from pydantic import Field
+
+from depthlaw.errors import DepthlawError
 from depthlaw.settings.declare import Options, Setting
+from depthlaw.settings.recipe import GROUPING_SPLITS
 from depthlaw.settings.values import Text
 
 BY_FOLDERS, BY_NAMES = "folders", "names"
@@ -51,3 +55,24 @@ class Reading(Options):
 
 
 AS_FOUND = Reading()
+
+
+class _Source(Options):
+    data: Annotated[
+        Text,
+        Field(min_length=1),
+        Setting(
+            "NAME|PATH",
+            "The labelled images: a file, folder or zip of your own, or fashion-mnist, sample, mnist, cifar10 or "
+            "cifar100.",
+            axis=True,
+        ),
+    ] = "fashion-mnist"
+
+
+class DataChoice(Reading, _Source):
+    """Some data, and how to read it."""
+
+    def check_groups_are_kept_by(self, split: str) -> None:
+        if self.group_column and split not in GROUPING_SPLITS:
+            raise DepthlawError(f"the {split} split would ignore group_column. Give --split separated.")

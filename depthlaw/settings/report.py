@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from depthlaw.settings.declare import BOOLEAN, Setting, as_text
-from depthlaw.settings.sweep import Goal
+from depthlaw.settings.goal import Goal
 from depthlaw.settings.values import is_list
 
 MOST_PREDICTIONS = 10

@@ -11,7 +11,8 @@ from pydantic import TypeAdapter, ValidationError
 from depthlaw.errors import DepthlawError
 from depthlaw.settings.declare import flag_name
 from depthlaw.settings.options import find_config, read_yaml, valid_part, validate
-from depthlaw.settings.sweep import MAX_RUNS, MUON_LR, NEUTRAL, WIDTHS, RunRange, SweepConfig, settings_lacked_by
+from depthlaw.settings.recipe import MUON_LR, NEUTRAL, WIDTHS, family_named
+from depthlaw.settings.sweep import MAX_RUNS, RunRange, SweepConfig
 from depthlaw.settings.values import is_list
 
 MAX_VARIANTS = 64
@@ -64,8 +65,8 @@ def load_request(config: str | Path | None = None, **flags: Any) -> Request:
             chosen["branch_gain"] = "one"  # it scales the shortcuts' branches, and this variant has none
         if "model" in lists:
             # A setting that only some of the listed models have is for those.
-            lacked = [set(settings_lacked_by(str(model))) for model in lists["model"]]
-            for_others = set(settings_lacked_by(str(chosen["model"]))) - set.intersection(*lacked)
+            lacked = [_lacked_by(model) for model in lists["model"]]
+            for_others = _lacked_by(chosen["model"]) - set.intersection(*lacked)
             chosen |= {key: NEUTRAL[key] for key in for_others}
         from_flags = {key: value for key, value in chosen.items() if key in flags}
         return validate(SweepConfig, stored | chosen, flags | from_flags, path)
@@ -86,6 +87,13 @@ def load_request(config: str | Path | None = None, **flags: Any) -> Request:
 def load_config(config: str | Path | None = None, **flags: Any) -> SweepConfig:
     """The first variant of a request."""
     return load_request(config, **flags).first
+
+
+def _lacked_by(model: Any) -> set[str]:
+    try:
+        return set(family_named(str(model)).lacking)
+    except ValueError:
+        return set()  # validating the whole config refuses it by name
 
 
 def _names_only(value: Any, name: str) -> bool:

@@ -8,7 +8,8 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from depthlaw.settings.declare import BOOLEAN, Options, Setting
 from depthlaw.settings.options import CONFIGS, find_config, read_yaml, validate
-from depthlaw.settings.sweep import DataChoice, Out
+from depthlaw.settings.reading import DataChoice
+from depthlaw.settings.sweep import Out
 from depthlaw.settings.values import REAL, WHOLE, Count, Jobs, Rate, Seed, Share
 
 BlockKind = Literal["basic", "bottleneck"]

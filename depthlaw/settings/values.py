@@ -63,6 +63,7 @@ REAL = BeforeValidator(_real)
 WHOLE_SET = BeforeValidator(_whole_set)
 
 Count = Annotated[int, Field(ge=1, le=10**9), WHOLE]
+Cost = Annotated[int, Field(ge=1), WHOLE]
 Rate = Annotated[float, Field(gt=0, le=1e37), REAL]
 Share = Annotated[float, Field(ge=0, le=1), REAL]
 Seed = Annotated[int, Field(ge=0, lt=2**32), WHOLE]

@@ -6,14 +6,18 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from depthlaw.settings.declare import as_text
-from depthlaw.settings.find import Overrides
-from depthlaw.settings.sweep import NEUTRAL, Budget, Goal, Recipe, RunKey, RunRange, SplitName, SweepConfig, Training
+from depthlaw.settings.find import FindConfig, Overrides
+from depthlaw.settings.goal import Budget, Goal
+from depthlaw.settings.recipe import NEUTRAL, Recipe, SplitName
+from depthlaw.settings.sweep import RunKey, RunRange, SweepConfig, Training
 from depthlaw.store.study import EXPERIMENT, stored_settings
 from depthlaw.support.records import Record, is_absent, read_record
 
 TUNING = "tuning"
 """The subfolder for the studies whose runs choose the tuned setting, and score nothing."""
-FIND_IDENTITY = ("data", "split", "model", "model_sha256", "kernel", "dilation", "arithmetic")
+RECIPE_OF_FIND = [key for key in Recipe.model_fields if key in FindConfig.model_fields.keys() - Overrides.model_fields]
+FIND_IDENTITY = ("data", *RECIPE_OF_FIND, "model_sha256", "arithmetic")
+"""A folder of `find` is added to only with the same values of these settings."""
 
 Value = bool | int | float | str | None
 Subfolder = Annotated[str, Field(pattern=r"^\w[\w.+-]*$")]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from depthlaw.errors import DepthlawError
-from depthlaw.settings.sweep import NEUTRAL
+from depthlaw.settings.recipe import NEUTRAL
 
 RESULTS = Path("results")
 PUBLISHED = RESULTS / "published"

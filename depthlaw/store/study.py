@@ -5,7 +5,7 @@ import json
 import zlib
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import count, product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -19,10 +19,10 @@ from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode
 from depthlaw.model.families import network_of
 from depthlaw.model.network import Counts, Network
-from depthlaw.model.pretrained import PretrainedNetwork
 from depthlaw.model.scores import Scores, unpack_labels
 from depthlaw.settings.reading import Reading
-from depthlaw.settings.sweep import Placement, RunKey, RunRange, Settings
+from depthlaw.settings.study import Settings
+from depthlaw.settings.sweep import Placement, RunKey, RunRange
 from depthlaw.support.files import write_atomically
 from depthlaw.support.records import DamagedFileError, Record, is_absent, read_record
 
@@ -47,7 +47,7 @@ class Manifest(Record):
     held_out_groups: str | None = Field(None, exclude_if=is_absent)
     """The number of each held-out image's group, packed likewise, if any two share one."""
     counts: dict[str, Counts] = Field(default_factory=dict, exclude_if=is_absent)
-    """For a model other than the stack, by `grid/depth`, so that a report has to build nothing."""
+    """The counted costs of a PyTorch module, by `grid/depth`, so that a report has to build nothing."""
     imports: dict[str, str] = Field(default_factory=dict, exclude_if=is_absent)
     """For a user's model, the SHA-256 of each of the user's own modules that its file imports, by name."""
     revision: Annotated[str, Field(pattern="^[0-9a-f]{40}$")] | None = Field(None, exclude_if=is_absent)
@@ -81,8 +81,7 @@ class Manifest(Record):
 
     def network(self, grid: int, depth: int) -> Network:
         shape = (grid, depth, self.data.shape[2], len(self.data.classes))
-        network = network_of(self.settings, *shape, self._code, self.counts.get(f"{grid}/{depth}"))
-        return replace(network, revision=self.revision) if isinstance(network, PretrainedNetwork) else network
+        return network_of(self.settings, *shape, self._code, self.counts.get(f"{grid}/{depth}"), self.revision)
 
     def runs_in(self, wanted: RunRange) -> list[RunKey]:
         """The wanted runs, without those whose network cannot fit the target for values or multiplies."""

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from depthlaw.data.dataset import Dataset
 from depthlaw.data.info import DataInfo
-from depthlaw.settings.sweep import RunRange, Settings
+from depthlaw.settings.study import Settings
+from depthlaw.settings.sweep import RunRange
 from depthlaw.store.experiment import TUNING, ExperimentManifest, read_experiment_manifest
 from depthlaw.store.folders import check_same_settings, folder_name, short_hash
 from depthlaw.store.study import EXPERIMENT, MANIFEST, Manifest, Run, Source, Study, open_study, stored_settings

@@ -1,6 +1,7 @@
 """Facts about this computer, as far as this process may use it."""
 
 import math
+import os
 import platform
 import resource
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import loky
 import psutil
+from platformdirs import user_cache_path
 
 CGROUPS = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
@@ -71,3 +73,8 @@ def processor() -> str:
 
 def has_bf16_instructions() -> bool:
     return not {"amx_bf16", "avx512_bf16"}.isdisjoint(_cpuinfo("flags").split())
+
+
+def cache_folder() -> Path:
+    """Returns the folder in which downloaded data is kept."""
+    return Path(os.environ.get("DEPTHLAW_CACHE") or user_cache_path("depthlaw"))

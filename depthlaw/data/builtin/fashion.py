@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from depthlaw.data.assemble import assemble
-from depthlaw.data.builtin.cache import cache_folder
 from depthlaw.data.dataset import Dataset
 from depthlaw.data.formats import idx
 from depthlaw.data.formats.arrays import read_arrays
@@ -17,6 +16,7 @@ from depthlaw.data.formats.listing import list_folder
 from depthlaw.data.pieces import Ledger
 from depthlaw.errors import DepthlawError
 from depthlaw.settings.reading import AS_FOUND
+from depthlaw.support.machine import cache_folder
 
 NAME = "fashion-mnist"
 CLASSES = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")

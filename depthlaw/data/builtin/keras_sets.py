@@ -13,7 +13,6 @@ from pathlib import Path
 import numpy as np
 
 from depthlaw.data.assemble import assemble, in_content_order
-from depthlaw.data.builtin.cache import cache_folder
 from depthlaw.data.dataset import Dataset
 from depthlaw.data.formats.arrays import read_arrays
 from depthlaw.data.formats.listing import File
@@ -21,6 +20,7 @@ from depthlaw.data.pieces import Ledger
 from depthlaw.errors import DepthlawError, require_extra
 from depthlaw.settings.reading import AS_FOUND
 from depthlaw.support.files import write_atomically
+from depthlaw.support.machine import cache_folder
 
 NAMES = ("mnist", "cifar10", "cifar100")
 CIFAR10 = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")

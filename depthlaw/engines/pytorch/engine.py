@@ -20,7 +20,8 @@ from depthlaw.model.network import Network
 from depthlaw.model.pretrained import PretrainedNetwork
 from depthlaw.model.schedule import GROUPS, KERNELS, batch_sizes
 from depthlaw.model.weights import ModuleState, Weights
-from depthlaw.settings.sweep import ENGINE_SETTINGS, Recipe
+from depthlaw.settings.recipe import ENGINE_SETTINGS
+from depthlaw.settings.sweep import Recipe
 from depthlaw.support import machine
 
 PREDICT_BATCH = 256

@@ -15,7 +15,8 @@ from depthlaw.errors import DepthlawError
 from depthlaw.model.linear_head import fit_head
 from depthlaw.model.pretrained import PretrainedNetwork, unsupported
 from depthlaw.model.weights import ModuleState, Weights
-from depthlaw.settings.sweep import Recipe, Settings
+from depthlaw.settings.study import Settings
+from depthlaw.settings.sweep import Recipe
 
 PREDICTED_AT_ONCE = 4096
 

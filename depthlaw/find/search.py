@@ -2,43 +2,76 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from depthlaw.analysis.allocation import Outlook, Place
 from depthlaw.analysis.currencies import recommend
-from depthlaw.analysis.fit import fit_curves
+from depthlaw.analysis.fit import Fit, fit_curves
 from depthlaw.analysis.noise import Arm, curves
 from depthlaw.analysis.series import Series, series_of
-from depthlaw.search.base import Capacity, Proposal, Search, Setup, Trial
-from depthlaw.search.candidates import Depths
-from depthlaw.search.plan import likeliest_place
-from depthlaw.search.priors import bonus_for
-from depthlaw.search.recipes import is_tuned
+from depthlaw.find.allocation import Outlook, difference_variance
+from depthlaw.find.candidates import Depths
+from depthlaw.search.base import Capacity, Place, Proposal, Search, Setup, Trial
 from depthlaw.search.tune import Tuner
-from depthlaw.settings.sweep import Goal, RunKey
-from depthlaw.store.experiment import Choice, SearchPlan, Variant
+from depthlaw.settings.goal import Goal
+from depthlaw.settings.sweep import RunKey
+from depthlaw.store.experiment import SearchPlan, Variant
 from depthlaw.store.trials import Trials
 
-TUNED_DEPTHS = (2, 8, 20)
-"""The depths whose learning rate is tuned. Another takes that of the nearest, in the logarithm."""
-TUNING_RUNS = 5
-"""About how many runs it takes to tune a depth."""
-FLIP_SEEDS = 2
-FLIP_HARM = 1.2
-"""Flips are dropped if they raise the short runs' errors by this factor. Less harm does not last in a long run."""
-SLACK = 1.2
-"""A run is started only if it would fit the time at this multiple of its estimate."""
+
+class Tuning:
+    """How the learning rate is tuned, for a family that has no known one."""
+
+    depths = (2, 8, 20)
+    """Only these depths are tuned. Another takes the rate of the nearest, in the logarithm."""
+    runs = 5
+    """It takes about this many runs to tune a depth."""
+
+
+class Flips:
+    """How flips are tried against none."""
+
+    seeds = 2
+    harm = 1.2
+    """They are dropped if they raise the short runs' errors by this factor. Less harm does not last in a long run."""
+
+
+class Prior:
+    """What is expected of the grids and depths before any run. docs/method.md gives the reasons."""
+
+    usual_loss = 0.04
+    """A unit of log grid below the largest, or of squared log depth off the likeliest, usually costs this score."""
+    usual_surprise = 0.03
+    """The real difference between two arms departs from the usual one by about this much."""
+    most_weight = 2
+    """The usual losses count in proportion to the short runs' noise, up to this many times."""
+    long_run = 4
+    """A family's `depth_gain` applies if the final run may have this many times the epochs of a short one."""
+
+
+def bonus_for(depths: Depths, plan: SearchPlan, arms: Sequence[Arm], fits: Sequence[Fit]) -> Callable[[Place], float]:
+    """Returns a function that gives what to add to an arm's score, for what is known beside the short runs."""
+    guide, is_long = depths.guide, (plan.request.epochs or math.inf) >= Prior.long_run * depths.setup.training.epochs
+    gain = guide.depth_gain * (1 - max(arm.train_mean or 0 for arm in arms)) * is_long
+    weight = min(Prior.most_weight, difference_variance(fits) / Prior.usual_surprise**2)
+
+    def bonus(place: Place) -> float:
+        grid, depth = place
+        off_depth = math.log(depth / depths.first(grid)[0]) ** 2 if guide.trusts_first_depth else 0
+        return gain * math.log(depth) - weight * Prior.usual_loss * (off_depth + math.log(plan.grids[-1] / grid))
+
+    return bonus
 
 
 class FindSearch(Search):
     def __init__(self, setup: Setup, plan: SearchPlan, goal: Goal, time_left: Callable[[], float]) -> None:
         """`time_left` gives the seconds that the search may still take."""
         self.plan, self.goal, self.time_left, self.depths = plan, goal, time_left, Depths(setup, goal)
-        is_convnet = setup.training.model == "convnet"
-        self.tuner = Tuner("lr", {}, self._tuned_at) if is_tuned(setup.training.model) else None
-        flips = (True, False) if plan.request.flip is None and is_convnet else (setup.training.flip,)
+        guide, self.tries_each_place_once = self.depths.guide, setup.training.family.is_frozen
+        """Runs of a frozen network share one pass over the images at each grid, and its seeds would agree."""
+        self.tuner = Tuner("lr", {}, self._tuned_at) if guide.rates else None
+        flips = (True, False) if plan.request.flip is None and guide.recipe.get("flip") else (setup.training.flip,)
         names = [None if self.tuner else "search" + "_flip" * flip for flip in flips]
         self.setups = [replace(setup.changed(flip=flip), name=name) for flip, name in zip(flips, names, strict=True)]
         self.setup = self.setups[0]
@@ -62,11 +95,8 @@ class FindSearch(Search):
         flip_trials = self._try_flips(trials)
         self._asked(trials)
         series = self.look(trials)
-        self.seeds |= (
-            {place: max(runs[-1].seed + 1, self.seeds.get(place, 0)) for place, runs in series.runs.items()}
-            if series
-            else {}
-        )
+        for place, runs in series.runs.items() if series else ():
+            self.seeds[place] = max(runs[-1].seed + 1, self.seeds.get(place, 0))
         if not all(trial.run_in(trials) for trial in flip_trials):
             return Proposal(flip_trials, [])
         proposal, wanted = self._asked(trials), capacity.groups + 1  # one waits, so that no core does
@@ -85,20 +115,11 @@ class FindSearch(Search):
             self.outlook = Outlook(fits, bonus_for(self.depths, self.plan, self.arms, fits)) if fits else None
         return series
 
-    def begin_without_runs(self, trials: Trials) -> None:
-        """Records the likeliest place with its untuned setup, so that a search that stored no run has a series."""
-        assert trials.experiment
-        grid, depth = self.choice()
-        trials.begin(study := self.setup.study_in(trials), None, self.setup.source)
-        if self.tuner:
-            choice = Choice(grid=grid, depth=depth, value=self.setup.training.lr, folder=study.folder.name)
-            trials.experiment = trials.experiment.with_variant(Variant(values={}, choices=(choice,)))
-
     def choice(self) -> Place:
         """Returns the best place on the fitted curves. Until there are any, it is the likeliest place beforehand."""
         if not self.outlook:
             trained = [(int(arm.grid), int(arm.depth)) for arm in self.arms if arm.seeds]
-            return trained[0] if self.tuner and trained else likeliest_place(self.depths, self.plan.grids)
+            return trained[0] if self.tuner and trained else self.depths.likeliest_place(self.plan.grids)
         expected = self.outlook.expected
         if self.setup.training.macs_target:  # all cost the same
             return max(expected, key=expected.__getitem__)
@@ -121,14 +142,15 @@ class FindSearch(Search):
         """Returns the trials that compare flips with none, and follows their outcome once they are all stored."""
         if len(self.setups) == 1:
             return []
-        wanted = [Trial(setup, RunKey(*self.first[0], seed)) for seed in range(FLIP_SEEDS) for setup in self.setups]
+        wanted = [Trial(setup, RunKey(*self.first[0], seed)) for seed in range(Flips.seeds) for setup in self.setups]
         if all(runs := [trial.run_in(trials) for trial in wanted]):
             errors = [1 - ((run and run.score) or 0) for run in runs]
             one_image = 1 / self.setup.settings.n_test
-            self.setup = self.setups[sum(errors[::2]) > FLIP_HARM * sum(errors[1::2]) + one_image]
+            self.setup = self.setups[sum(errors[::2]) > Flips.harm * sum(errors[1::2]) + one_image]
         return wanted
 
     def _asked(self, trials: Trials) -> Proposal:
+        """Returns the trials for all the seeds that have been asked for so far."""
         assert trials.experiment
         seeds = {place: range(count) for place, count in self.seeds.items()}
         if self.tuner:
@@ -139,15 +161,15 @@ class FindSearch(Search):
 
     def _tuned_at(self, place: Place) -> Place:
         grid, depth = place
-        nearest = min(TUNED_DEPTHS, key=lambda each: abs(math.log(each / depth)) + 1e-9 / each)
+        nearest = min(Tuning.depths, key=lambda each: abs(math.log(each / depth)) + 1e-9 / each)
         return grid, next(each for each in range(nearest, 0, -1) if each == 1 or self.depths.fits(grid, each))
 
     def _seconds_to_finish(self, series: Series | None, place: Place) -> float:
-        """Returns the time that has to be left for one more run, with any tuning that it waits for."""
-        if self.setup.training.is_pretrained():
-            return 0  # the first run at a grid pays for all the others
+        """Returns the time that must be left for one more run and any tuning that it waits for, with a fifth spare."""
+        if self.tries_each_place_once or not series:
+            return 0
         has_a_rate = not self.tuner or self._tuned_at(place) in map(self._tuned_at, self.seeds)
-        return SLACK * series.seconds(*place) * (1 if has_a_rate else 1 + TUNING_RUNS) if series else 0
+        return 1.2 * series.seconds(*place) * (1 if has_a_rate else 1 + Tuning.runs)
 
     def _pick(self, series: Series | None, seconds: float) -> Place | None:
         def possible(place: Place) -> bool:
@@ -155,12 +177,12 @@ class FindSearch(Search):
 
         if first := next((place for place in self.first if place not in self.seeds and possible(place)), None):
             return first
-        if self.setup.training.is_pretrained():
-            return None  # every depth has had a run, and its seeds would agree
-        return self.outlook.next_pick(self.seeds, self.depths.ladder, possible) if self.outlook else None
+        if self.tries_each_place_once or not self.outlook:
+            return None
+        return self.outlook.next_pick(self.seeds, self.depths.guide.depths, possible)
 
     def _seeds_to_add(self, place: Place, series: Series | None, capacity: Capacity) -> int:
-        """A GPU trains several seeds as one group, so there an arm may double while its seeds are of use."""
+        """Returns one, except that a GPU trains several seeds as a group, and so may double an arm's seeds."""
         asked = self.seeds.get(place, 0)
         useful = self.outlook.useful_seeds.get(place, 0) - asked if self.outlook else 0
         affordable = self.time_left() / (self._seconds_to_finish(series, place) + 1e-9)

@@ -4,52 +4,72 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from statistics import mean
 from typing import NamedTuple
 
 import numpy as np
 
-from depthlaw.analysis.allocation import Place
 from depthlaw.compute.estimate import finish_time, time_groups
-from depthlaw.compute.pacing import SCORING_EPOCHS
 from depthlaw.compute.training import RunGroup
 from depthlaw.compute.workers import LocalWorkers
 from depthlaw.data.averaging import resizing_macs
 from depthlaw.data.splits import pool_of, set_test_aside
 from depthlaw.errors import DepthlawError
-from depthlaw.model.families import is_measured
-from depthlaw.search.base import Setup
-from depthlaw.search.candidates import LARGEST_USUAL_GRID, MACS_FOR_A_PIXEL, Depths, usual_grids
-from depthlaw.search.recipes import CHANNELS, batch_for, with_its_rate, with_its_shift
-from depthlaw.settings.sweep import TestPart, Training
+from depthlaw.find.candidates import Depths, UsualGrids, usual_grids
+from depthlaw.find.pacing import SCORING_EPOCHS
+from depthlaw.find.recipe import batch_for, is_likely_to_memorise, with_its_rate
+from depthlaw.search.base import Place, Setup
+from depthlaw.settings.study import TestPart
+from depthlaw.settings.sweep import Training
 from depthlaw.store.experiment import FindRequest, SearchPlan
 
-SEARCH_SHARE = 1 / 3
-RUNS_FOR_A_GRID = 6
-TUNING_RUNS_FOR_A_GRID = 8
-FURTHER_RUNS = 18
-"""The short runs are sized so that the search has time for these three counts of them."""
-TRAINING_SHARE = 0.85
-"""A short run trains for this share of its time, and is scored in the rest."""
-HELD_OUT = (1000, 10_000)
-"""A short run holds out a third of the images, but no more than suits its length, within these bounds."""
-SHORT_EPOCHS = (4, 60)
-"""A short run takes fewer images rather than fewer epochs than the first of these, and never more than the second."""
-GOOD_SHORT_PASSES = 50_000
-"""A short run should see this many images, counting repeats. If time is short, it is narrower than the final run."""
-GOOD_FINAL_PASSES = 150_000
-GOOD_FINAL_EPOCHS = (30, 300)
-"""The final run is as wide as allows it `GOOD_FINAL_PASSES`, in a number of epochs within these bounds."""
-SHORT_SLACK, FINAL_SLACK = 8, 4
-"""A budget that the user gave is filled even if that makes these runs so many times shorter than is good."""
-MOST_EPOCHS = 1000
-MOST_UNMOVED_EPOCHS = (30, 120)
-"""With no flips or shifts a long run only overfits, so it stops at `GOOD_FINAL_PASSES`, within these bounds."""
-MACS_FOR_AN_IMAGE = 100_000
-"""With no budget, a model has at most this many multiplies for each training image, and for each pixel of an image."""
-MACS = (200_000, 10**9)
-"""These bound the multiplies that the time alone can lead to."""
-FIRST_TIMED_MACS = 2_000_000
 LEAST_IMAGES = 256
+"""However short the time, no run trains on fewer images than this, if there are so many."""
+
+
+class ShortRuns:
+    """How the runs of the search are sized. A pass is one image that is trained on once."""
+
+    share = 1 / 3
+    """Together they take this share of the time."""
+    training_share = 0.85
+    """Each trains for this share of its time, and is scored in the rest."""
+    held_out = (1000, 10_000)
+    """Each holds out a third of the images, but no more than suits its length, within these bounds."""
+    epochs = (4, 60)
+    """Each takes fewer images rather than fewer epochs than the first number, and never has more than the second."""
+    good_passes = 50_000
+    """Fewer passes say little about a depth, so if time is short the runs are narrower than the final one."""
+    budget_slack = 8
+    """A budget that the user gave is filled, even if each run then gets only an eighth of `good_passes`."""
+
+
+class LongRun:
+    """How the final run is sized."""
+
+    good_passes = 150_000
+    good_epochs = (30, 300)
+    """The run is as wide as still allows it `good_passes`, in a number of epochs within these bounds."""
+    budget_slack = 4
+    """A budget that the user gave is filled, even if the run then gets only a quarter of its usual epochs."""
+    most_epochs = 1000
+    most_unmoved_epochs = (30, 120)
+    """With no flips or shifts a longer run only overfits, so it stops at `good_passes`, within these bounds."""
+
+
+class Macs:
+    """The bounds on a model's MACs when only the time decides them."""
+
+    least, most = 200_000, 10**9
+    for_an_image = 100_000
+    """More than this for each training image, or for each pixel of one, would be wasted."""
+    first_timed = 2_000_000
+    """The search for the width that the time allows starts here."""
+
+
+def runs_planned(grids: int, is_tuned: bool) -> int:
+    """Counts the short runs that there must be time for: some at each grid, more to tune it, and some to decide."""
+    return (6 + 8 * is_tuned) * grids + 18
 
 
 class FinalPlan(NamedTuple):
@@ -74,21 +94,13 @@ def group_at(setup: Setup, place: Place) -> RunGroup:
 
 
 def _affordable(bounds: tuple[int, int], seconds_with: Callable[[int], float], allowed: float) -> int:
-    """Returns the multiplies within the bounds at which `seconds_with` gives about the `allowed` time."""
-    macs = within(FIRST_TIMED_MACS, bounds)
+    """Returns the MACs within the bounds at which `seconds_with` gives about the `allowed` time."""
+    macs = within(Macs.first_timed, bounds)
     for _ in range(5):
         macs, before = within(macs * min(8, allowed / seconds_with(macs)), bounds), macs
         if 0.7 < macs / before < 1.4:
             break
     return macs
-
-
-def likeliest_place(candidates: Depths, grids: Sequence[int]) -> Place:
-    """Returns the largest grid at which a model fits, with its likeliest depth."""
-    for grid in reversed(grids):
-        if depths := candidates.first(grid):
-            return grid, depths[0]
-    raise DepthlawError("no model is within the budget. Raise --max-macs or --max-values, or lower --grids.")
 
 
 class Planner:
@@ -100,7 +112,7 @@ class Planner:
         self.has_own_test = self.usable == len(self.pool)
         self._clocks = np.full(2, 1e-3)
         """The wall time and the processor time that all the timings have taken."""
-        self.is_convnet = base.training.model == "convnet"
+        self.guide = base.training.family.guide
         if not len(self.test) or self.pool.cut_before(self.usable - 1) < 2:
             raise DepthlawError(
                 f"{dataset.name} has too few different images to train on, choose with and test on. Add images."
@@ -118,7 +130,7 @@ class Planner:
     def _most_macs(self, grids: Sequence[int]) -> int:
         """Returns what the budget leaves for the network, once the images are resized to any of these grids."""
         if not self.request.max_macs:
-            return within(MACS_FOR_AN_IMAGE * min(self.usable, self.shape[0] * self.shape[1]), MACS)
+            return within(Macs.for_an_image * min(self.usable, self.shape[0] * self.shape[1]), (Macs.least, Macs.most))
         resizing, grid = max(((resizing_macs(self.shape, grid), grid) for grid in grids), default=(0, 0))
         if resizing >= self.request.max_macs:
             raise DepthlawError(
@@ -129,20 +141,25 @@ class Planner:
 
     def _grids(self, macs: int | None) -> Sequence[int]:
         """Returns the user's grids, or else the usual ones that are larger than any shift that the user gave."""
-        usual = usual_grids(self.shape, self.base.training.model, macs)
+        usual = usual_grids(self.shape, self.guide, macs)
         return self.request.grids or [grid for grid in usual if grid > self.base.training.shift] or usual[-1:]
 
     def _filling(self, setup: Setup, macs: int) -> Setup:
+        """Returns the setup with models that are as wide as these MACs and the budget for values allow."""
         return setup.changed(channels=None, macs_target=macs, values_target=self.request.max_values)
 
     def _short(self, passes: float) -> Setup:
         """Returns the setup of a short run that sees about so many images."""
-        held_out = max(1, min(self.usable // 3, within(passes / 12, HELD_OUT)))
+        held_out = max(1, min(self.usable // 3, within(passes / 12, ShortRuns.held_out)))
         start = self.pool.cut_before(self.usable - held_out) or self.pool.cut_from(1)
-        n_train = within(passes / SHORT_EPOCHS[0], (LEAST_IMAGES, start))
-        epochs = within(passes / n_train + 0.5, (1, min(SHORT_EPOCHS[1], self.request.epochs or MOST_EPOCHS)))
+        n_train = within(passes / ShortRuns.epochs[0], (LEAST_IMAGES, start))
+        epochs = within(
+            passes / n_train + 0.5, (1, min(ShortRuns.epochs[1], self.request.epochs or LongRun.most_epochs))
+        )
         sizes = {"n_train": n_train, "held_out_from": start, "n_test": self.usable - start}
-        setup = self.base.changed(**sizes, epochs=epochs, batch=batch_for(n_train, epochs), channels=CHANNELS)
+        setup = self.base.changed(
+            **sizes, epochs=epochs, batch=batch_for(n_train, epochs), channels=self.guide.channels
+        )
         return self.searching(with_its_rate(setup).training)
 
     def searching(self, training: Training) -> Setup:
@@ -151,47 +168,42 @@ class Planner:
         test_part: TestPart | None = "unused" if self.has_own_test or self.pool.shares_with_test else None
         return replace(self.base, training=training, test_part=test_part, set_aside=aside)
 
-    def _seconds_for_a_run(self, grids: Sequence[int], seconds: float) -> float:
-        runs = (RUNS_FOR_A_GRID + TUNING_RUNS_FOR_A_GRID * (not self.is_convnet)) * len(grids) + FURTHER_RUNS
-        return SEARCH_SHARE * seconds * self.local.slots() / runs
+    def _seconds_to_train(self, grids: Sequence[int], seconds: float) -> float:
+        """Returns how long one short run may train, if the whole `find` has so many seconds."""
+        for_a_run = ShortRuns.share * seconds * self.local.slots() / runs_planned(len(grids), bool(self.guide.rates))
+        return ShortRuns.training_share * for_a_run
 
     def _short_macs(self, setup: Setup, seconds: float) -> int:
-        """Returns the multiplies of the short runs, which are the budget's unless the time is too short for that."""
+        """Returns the MACs of the short runs, which are the budget's unless the time is too short for that."""
         request, named = self.request, self.request.grids or ()
         most = self._most_macs(named)
-        allowed = (
-            TRAINING_SHARE
-            * self._seconds_for_a_run(self._grids(most), seconds)
-            / (setup.settings.epochs * setup.settings.n_train)
-        )
+        allowed = self._seconds_to_train(self._grids(most), seconds) / (setup.settings.epochs * setup.settings.n_train)
         if request.max_macs:
-            allowed *= SHORT_SLACK
+            allowed *= ShortRuns.budget_slack
         elif request.epochs:
-            allowed = min(allowed, (1 - SEARCH_SHARE) * seconds / (request.epochs * self.usable))
+            allowed = min(allowed, (1 - ShortRuns.share) * seconds / (request.epochs * self.usable))
 
         def seconds_with(macs: int) -> float:
             filled = self._filling(setup, macs)
-            return self.seconds_for_a_pass(filled, likeliest_place(Depths(filled), self._grids(macs)), alone=False)
+            return self.seconds_for_a_pass(filled, Depths(filled).likeliest_place(self._grids(macs)), alone=False)
 
-        least = max(MACS[0], 64 * self.shape[2] * max(named, default=0) ** 2)  # for a few channels
+        least = max(Macs.least, 64 * self.shape[2] * max(named, default=0) ** 2)  # for a few channels
         macs = _affordable((least, most), seconds_with, allowed)
-        # Runs that are too narrow for a usual grid would rule it out for the final run too, so these are shorter.
-        for_a_usual_grid = MACS_FOR_A_PIXEL * min(LARGEST_USUAL_GRID, *self.shape[:2]) ** 2
-        macs = max(macs, min(for_a_usual_grid, FINAL_SLACK * macs)) if self.is_convnet else macs
+        # Short runs that are too narrow for a usual grid would rule it out, so they are made wider and shorter.
+        for_a_usual_grid = (self.guide.macs_for_a_pixel or 0) * min(UsualGrids.largest, *self.shape[:2]) ** 2
+        macs = max(macs, min(for_a_usual_grid, LongRun.budget_slack * macs))
         return min(macs, self._most_macs(self._grids(macs)))
 
     def search_plan(self, seconds: float) -> SearchPlan:
         """Plans the short runs of a `find` that has this long for all its work."""
-        setup, macs = self._short(min(GOOD_SHORT_PASSES, SHORT_EPOCHS[1] * self.usable)), None
-        if self.is_convnet or self.request.max_macs or self.request.max_values:
+        setup, macs = self._short(min(ShortRuns.good_passes, ShortRuns.epochs[1] * self.usable)), None
+        if not self.guide.channels or self.request.max_macs or self.request.max_values:
             setup = self._filling(setup, macs := self._short_macs(setup, seconds))
-        place, depths = likeliest_place(Depths(setup), self._grids(macs)), Depths(setup)
+        place = (depths := Depths(setup)).likeliest_place(self._grids(macs))
         grids = tuple(grid for grid in self._grids(macs) if depths.first(grid))
         works = [group_at(setup, (grid, depth)).work for grid in grids for depth in depths.first(grid)]
-        pace = (
-            self.seconds_for_a_pass(setup, place, alone=False) * sum(works) / len(works) / group_at(setup, place).work
-        )
-        setup = self._short(TRAINING_SHARE * self._seconds_for_a_run(grids, seconds) / pace)
+        pace = self.seconds_for_a_pass(setup, place, alone=False) * mean(works) / group_at(setup, place).work
+        setup = self._short(self._seconds_to_train(grids, seconds) / pace)
         training = (self._filling(setup, macs) if macs else setup).training
         return SearchPlan(request=self.request, grids=grids, training=training)
 
@@ -201,14 +213,15 @@ class Planner:
         return setup.changed(n_train=self.usable, n_test=len(self.test), held_out_from=self.usable)
 
     def _widened(self, setup: Setup, place: Place, allowed: float) -> tuple[Setup, bool]:
-        """Widens the model as far as a pass may take `allowed` seconds, and says whether only that limits it."""
+        """Widens the model as far as a pass may take `allowed` seconds, and says whether time limited it."""
         request, least, most = self.request, setup.training.macs_target, self._most_macs(place[:1])
         if not least:
             return setup, False
-        while most > least and not is_measured(setup.training) and not Depths(self._filling(setup, most)).fits(*place):
+        is_measured = setup.training.family.is_measured
+        while most > least and not is_measured and not Depths(self._filling(setup, most)).fits(*place):
             most = max(least, most // 2)  # a shallow network reaches the limit on channels first
         if request.max_macs:
-            allowed = math.inf if request.epochs else allowed * FINAL_SLACK
+            allowed = math.inf if request.epochs else allowed * LongRun.budget_slack
 
         def seconds_with(macs: int) -> float:
             return self.seconds_for_a_pass(self._filling(setup, macs), place, alone=True)
@@ -219,9 +232,9 @@ class Planner:
     def final_plan(self, short: Setup, place: Place, seconds: float) -> FinalPlan:
         """Plans a final run of so many seconds. `short` is the setup of the short runs at the chosen place."""
         request, usable, training = self.request, self.usable, short.training
-        unmoved = within(GOOD_FINAL_PASSES / usable, MOST_UNMOVED_EPOCHS)
-        most_epochs = request.epochs or (MOST_EPOCHS if training.flip or training.shift else unmoved)
-        good_epochs = request.epochs or min(most_epochs, within(GOOD_FINAL_PASSES / usable, GOOD_FINAL_EPOCHS))
+        unmoved = within(LongRun.good_passes / usable, LongRun.most_unmoved_epochs)
+        most_epochs = request.epochs or (LongRun.most_epochs if training.flip or training.shift else unmoved)
+        good_epochs = request.epochs or min(most_epochs, within(LongRun.good_passes / usable, LongRun.good_epochs))
         setup = self._on_all_images(short).changed(batch=batch_for(usable, good_epochs))
         setup, could_be_larger = self._widened(setup, place, seconds / (good_epochs * usable))
         passes = seconds / self.seconds_for_a_pass(setup, place, alone=True) - len(self.test) / 3
@@ -230,5 +243,10 @@ class Planner:
             images, epochs = within(passes / (2 + SCORING_EPOCHS), (LEAST_IMAGES, usable)), 2
             setup, could_be_larger = setup.changed(n_train=images, batch=batch_for(images, epochs)), True
         setup = with_its_rate(setup.changed(epochs=epochs))
-        setup = with_its_shift(setup, setup.network(*place)) if request.shift is None else setup
+        if (
+            self.guide.wide_shift
+            and request.shift is None
+            and is_likely_to_memorise(setup.training, setup.network(*place))
+        ):
+            setup = setup.changed(shift=self.guide.wide_shift)
         return FinalPlan(setup, place, most_epochs, could_be_larger)

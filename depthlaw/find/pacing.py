@@ -4,16 +4,16 @@ import math
 import time
 from collections.abc import Callable
 
-from depthlaw.settings.sweep import Settings
+from depthlaw.settings.study import Settings
 
 SCORING_EPOCHS = 0.5
 """Scoring all the images after the last epoch takes about this many epochs' time."""
 TOLERANCE = 0.08
-"""The horizon moves only if it is wrong by this share of the epochs that are left, so that few moves are stored."""
+"""The run's length changes only if it is wrong by this share of the epochs left, so that few changes are stored."""
 
 
 class Pacer:
-    """A `Horizon` that keeps a run within its time. It records each move, so that the run can be trained again."""
+    """Decides after each epoch how many a run is to have. It records each change, so the run can be trained again."""
 
     def __init__(self, epochs: int, most_epochs: int, time_left: Callable[[], float]) -> None:
         self.most_epochs, self.time_left = most_epochs, time_left

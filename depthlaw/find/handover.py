@@ -1,6 +1,7 @@
-"""Scores a final run on its test images, and pictures its most confident mistakes."""
+"""Scores a final run on its test images, pictures its surest mistakes, and writes its model files."""
 
 import io
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -13,15 +14,24 @@ from depthlaw.data.dataset import Dataset
 from depthlaw.data.formats.photos import as_image
 from depthlaw.data.splits import split_for
 from depthlaw.deploy.card import Model
-from depthlaw.deploy.running import as_function
+from depthlaw.deploy.export import KINDS, as_content
+from depthlaw.deploy.found import card_in, is_model_of
+from depthlaw.deploy.onnx_files import as_function
 from depthlaw.deploy.trained import as_input
+from depthlaw.errors import DepthlawError
 from depthlaw.model.network import Network
-from depthlaw.store.final import FinalScores, Mistake
+from depthlaw.store.final import FOUND_MODELS, Final, FinalScores, Mistake
+from depthlaw.support.files import write_atomically
+from depthlaw.support.outputs import ONNX_MODEL, SAFETENSORS_MODEL, check_replaceable
 
-MOST_MISTAKES = 12
-MOST_COMPARED = 1000
-"""The surest mistakes are looked for among at most this many."""
-THUMBNAIL = 96
+
+class Mistakes:
+    """How the wrong answers that the model was surest of are shown."""
+
+    shown = 12
+    most_compared = 1000
+    """They are looked for among at most this many wrong answers, since each has to be predicted again."""
+    thumbnail_side = 96
 
 
 def score_final(
@@ -33,11 +43,11 @@ def score_final(
     confusion, correct = confusion_matrix(labels, guesses, len(classes)), labels == guesses
     accuracy, balanced = accuracy_interval(correct, groups), balanced_interval(correct, labels, groups)
     wrong = np.flatnonzero(~correct)
-    wrong = wrong[:: len(wrong) // MOST_COMPARED + 1]
+    wrong = wrong[:: len(wrong) // Mistakes.most_compared + 1]
     logits_of, chances = as_function(model, jobs), np.empty(len(wrong))
     for part in (slice(at, at + 32) for at in range(0, len(wrong), 32)):
         chances[part] = softmax(logits_of(as_input(model.card, dataset, test[wrong[part]])), axis=1).max(axis=1)
-    surest = np.argsort(-chances, stable=True)[:MOST_MISTAKES]
+    surest = np.argsort(-chances, stable=True)[: Mistakes.shown]
     scores = FinalScores(
         grid=network.grid,
         depth=network.depth,
@@ -63,7 +73,7 @@ def score_final(
 
 def _side_by_side(images: np.ndarray) -> bytes:
     """Returns a PNG with each of the float [image, channel, row, column] in a square of its own."""
-    side = min(THUMBNAIL, max(images.shape[2:]))
+    side = min(Mistakes.thumbnail_side, max(images.shape[2:]))
     strip, file = Image.new("RGB", (side * len(images), side), "white"), io.BytesIO()
     for number, pixels in enumerate(np.round(255 * images.clip(0, 1)).astype(np.uint8).transpose(0, 2, 3, 1)):
         image = as_image(pixels)
@@ -71,3 +81,33 @@ def _side_by_side(images: np.ndarray) -> bytes:
         strip.paste(image, (number * side + (side - image.width) // 2, (side - image.height) // 2))
     strip.save(file, "png")
     return file.getvalue()
+
+
+def check_room(folder: Path, cure: str = "Move it elsewhere, or choose another --out.") -> None:
+    """Refuses a folder in which `find` would replace anything but an earlier model of the same search."""
+    for path in (folder / name for name in FOUND_MODELS):
+        check_replaceable(path, KINDS[path.suffix], cure)
+        if path.is_file() and path.stat().st_size and not is_model_of(folder, card_in(path)):
+            raise DepthlawError(f"{path} would be overwritten, and it is not a model of this search. {cure}")
+
+
+def store_models(model: Model, folder: Path) -> str | None:
+    """Writes a final run's model into its own folder. If it has no ONNX form, this returns a sentence on why."""
+    safetensors, onnx = (folder / name for name in FOUND_MODELS)
+    write_atomically(safetensors, as_content(model, SAFETENSORS_MODEL))
+    try:
+        content = as_content(model, ONNX_MODEL)
+    except DepthlawError as error:
+        return f"There is no {onnx.name}: {error}"
+    write_atomically(onnx, content)
+    return None
+
+
+def copy_models(final: Final, folder: Path) -> None:
+    """Puts the final run's model files at the top of the folder, in place of any earlier model of the same search."""
+    check_room(folder, f"The new model is in {final.folder}.")
+    for name in FOUND_MODELS:
+        if (final.folder / name).is_file():
+            write_atomically(folder / name, (final.folder / name).read_bytes())
+        else:
+            (folder / name).unlink(missing_ok=True)
