@@ -12,7 +12,7 @@ import pytest
 from depthlaw.compute.training import train_epochs
 from depthlaw.data.grids import GridData, ScaledOnDemand
 from depthlaw.engines.base import Progress, StoppedError
-from depthlaw.engines.cpu import convnet
+from depthlaw.engines.cpu import units
 from depthlaw.engines.cpu.engine import CpuEngine
 from depthlaw.engines.dense import DenseEngine, DenseNetwork
 from depthlaw.engines.layout import ARITHMETIC
@@ -149,7 +149,7 @@ def test_images_made_on_demand_and_short_calls_give_the_same_bits(monkeypatch):
     pixels = np.random.default_rng(0).integers(0, 256, (30, 9, 9, 3), np.uint8)
     on_demand = replace(made_up, source=ScaledOnDemand(pixels, np.arange(29, 5, -1), 9, None, 128.0, 70.0))
     held = outcome(CpuEngine(), case, data=GridData(on_demand.take(np.arange(24)), made_up.labels, made_up.n_train))
-    monkeypatch.setattr(convnet, "CALL_PIXELS", 1)
+    monkeypatch.setattr(units, "CALL_PIXELS", 1)
     assert outcome(CpuEngine(), case, (1, 2), on_demand) == held
     assert "images" not in vars(on_demand)
 

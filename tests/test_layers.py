@@ -13,9 +13,22 @@ from depthlaw.engines.base import Progress
 from depthlaw.engines.cpu.engine import CpuEngine
 from depthlaw.engines.dense import DenseEngine, DenseNetwork
 from depthlaw.errors import DepthlawError
+from depthlaw.model.convnet import Convnet
 from depthlaw.model.families import LAYERED_FAMILIES
 from depthlaw.model.layered import LayeredNetwork, Stage
-from depthlaw.model.layers import Convolution, GlobalAveragePool, Layer, LayerNorm, LinearHead, ReLU, Residual, Shape
+from depthlaw.model.layers import (
+    AveragePool,
+    BatchNorm,
+    Convolution,
+    GlobalAveragePool,
+    Layer,
+    LayerNorm,
+    LinearHead,
+    PlainConvolution,
+    ReLU,
+    Residual,
+    Shape,
+)
 from depthlaw.model.module_network import ModuleNetwork
 from depthlaw.model.schedule import HEAD, KERNELS, OTHERS
 from depthlaw.model.stack import Stack
@@ -54,6 +67,28 @@ class Unknown(Layer):
 class WithUnknown(Stack):
     def head(self):
         return [Unknown(Shape(self.channels, self.grid, self.grid)), *super().head()]
+
+
+@dataclass(frozen=True)
+class TwoInABranch(Widening):
+    """Averages its images down to `depth` pixels a side, and then has a shortcut around two convolutions."""
+
+    def stages(self):
+        first = PlainConvolution(Shape(self.inputs, self.grid, self.grid), self.channels)
+        small = Shape(self.channels, self.depth, self.depth)
+        half = (PlainConvolution(small, self.channels), BatchNorm(small), ReLU(small))
+        return [Stage((first, AveragePool(first.output, self.depth))), Stage((Residual(small, 2 * half),))]
+
+
+class WithoutRelus(Convnet):
+    def stages(self):
+        return [Stage(stage.block[:-1]) for stage in super().stages()]
+
+
+class WithLateShortcuts(Convnet):
+    def stages(self):
+        first, *later = super().stages()
+        return [first, *(Stage((Residual(stage.block[0].input, stage.block),)) for stage in later)]
 
 
 WIDENING = Widening(grid=6, depth=4, channels=2, inputs=3, classes=4)
@@ -117,11 +152,32 @@ def test_a_new_family_is_exported_in_both_formats(tmp_path, monkeypatch):
     assert read_safetensors(tmp_path / "m.safetensors", None).state.sha256() == weights.sha256()
 
 
+def test_two_convolutions_in_one_branch_have_weights_of_their_own():
+    network = TwoInABranch(grid=8, depth=4, channels=2)
+    names = [tensor.name for tensor in network.tensors if tensor.name.endswith(("kernel", "bias"))]
+    assert names[1:5] == ["layers.1.kernel", "layers.1.bias", "layers.1.1.kernel", "layers.1.1.bias"]
+    assert len(initial_weights(network, 0).tensors) == len(network.tensors)
+
+
+def test_an_average_pool_widens_the_reach_of_later_layers():
+    assert TwoInABranch(grid=64, depth=16, channels=2).reach == 3 + 3 + 2 * 2 * 4
+
+
+@pytest.mark.parametrize(("grid", "side"), [(8, 4), (7, 4), (10, 4), (11, 3), (5, 2), (9, 7)])
+def test_an_average_pool_in_the_middle_is_exported(grid, side, monkeypatch):
+    network = TwoInABranch(grid, side, channels=2, inputs=3, classes=4)
+    images, reference, weights = made_up_data(network, 3).images, DenseNetwork(network), initial_weights(network, 0)
+    found = OnnxModel(as_onnx(model_of(network, weights, monkeypatch)), Path())(images)
+    np.testing.assert_allclose(found, reference.forward(weights, {}, images)[0], atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("chosen", "network", "what"),
     [
         (CpuEngine, WIDENING, "the model widening"),
         (CpuEngine, WithUnknown(4, 1, 2), "the model stack"),
+        (CpuEngine, WithoutRelus(4, 2, 2), "the model convnet"),
+        (CpuEngine, WithLateShortcuts(4, 2, 2), "the model convnet, from its layers Residual"),
         (CpuEngine, ModuleNetwork(4, 1, 2), "the model resnet"),
         (CpuEngine, Stack(4, 1, 2, kernel=5), "a convolution that is dilated or not 3x3"),
         (CpuEngine, Stack(4, 1, 2, dilation=2), "a convolution that is dilated or not 3x3"),

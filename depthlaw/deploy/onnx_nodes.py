@@ -1,6 +1,7 @@
 """Writes a list of layers as ONNX nodes, which needs no PyTorch."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,7 @@ class NodeWriter:
                 case [PlainConvolution() as convolution, MaxPool() as pool, BatchNorm() as norm, ReLU(), *waiting]:
                     # A ReLU gives the same before the pool, where runtimes fuse it and 8 bits cover half the range.
                     x = self._layer(pool, self.node("Relu", self._folded(convolution, norm, x)))
-                case [AveragePool() as pool, LinearHead() as head, *waiting]:
+                case [AveragePool() as pool, LinearHead() as head, *waiting] if _repeats_in_halves(pool):
                     x = self._averaged_head(pool, head, x)
                 case [layer, *waiting]:
                     x = self._layer(layer, x)
@@ -85,14 +86,8 @@ class NodeWriter:
         return self.node("Conv", *inputs, **shape)
 
     def _averaged_head(self, pool: AveragePool, head: LinearHead, x: str) -> str:
-        """ONNX pools only evenly spaced windows. Those that are not repeat in each half of the image."""
+        """Writes a pool whose uneven windows repeat in each half of the image, in a form that 8 bits can hold."""
         weight, (channels, rows, _) = self.weights[head.weight], pool.input
-        stride = pool.spans[2].start - pool.spans[1].start
-        edge = stride - pool.spans[1].start
-        starts = range(-edge, rows + edge - pool.window + 1, stride)
-        if pool.spans == [range(max(0, start), min(rows, start + pool.window)) for start in starts]:
-            x = self.node("AveragePool", x, kernel_shape=[pool.window] * 2, strides=[stride] * 2, pads=[edge] * 4)
-            return self._head(head, weight, x)
         # A convolution of each channel gives every window of a quarter of the image as a channel of its own.
         half, windows = rows // 2, pool.side // 2
         shares = np.array(pool.shares)[:windows, :half]
@@ -110,6 +105,11 @@ class NodeWriter:
         match layer:
             case MaxPool():
                 return self.node("MaxPool", x, kernel_shape=[layer.size] * 2, strides=[layer.size] * 2)
+            case AveragePool() if even := _even_pool(layer):
+                return self.node("AveragePool", x, **even)
+            case AveragePool():
+                shares = self.constant(f"shares_{len(self.nodes)}", layer.shares)
+                return self.node("MatMul", self.node("MatMul", shares, x), self.node("Transpose", shares))
             case Convolution():
                 filters = self.constant(layer.kernel.name, layer.filters(self.weights[layer.kernel]))
                 return self._convolution(layer, x, filters)
@@ -126,3 +126,17 @@ class NodeWriter:
             case LinearHead():
                 return self._head(layer, self.weights[layer.weight], x)
         raise DepthlawError(f"depthlaw cannot write the layer {type(layer).__name__} as ONNX.")
+
+
+def _even_pool(pool: AveragePool) -> dict[str, list[int]] | None:
+    """Returns the attributes of ONNX's AveragePool, or None if the windows are not evenly spaced as it needs."""
+    rows = pool.input.rows
+    for stride, edge in product(range(1, pool.window + 1), range(pool.window)):
+        starts = range(-edge, rows + edge - pool.window + 1, stride)
+        if pool.spans == [range(max(0, start), min(rows, start + pool.window)) for start in starts]:
+            return {"kernel_shape": [pool.window] * 2, "strides": [stride] * 2, "pads": [edge] * 4}
+    return None
+
+
+def _repeats_in_halves(pool: AveragePool) -> bool:
+    return pool.input.rows % 2 == pool.side % 2 == 0 and not _even_pool(pool)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from depthlaw.model.layers import Layer, flattened
+from depthlaw.model.layers import Layer, flattened, named
 from depthlaw.model.network import Network
 from depthlaw.model.tensors import Tensor
 
@@ -37,8 +37,8 @@ class LayeredNetwork(Network):
     def layers(self) -> list[Layer]:
         """Lists every layer in the order in which it runs. The tensors of block n are named `layers.n.NAME`."""
         blocks = [stage.block for stage in self.stages() for _ in range(stage.repeats)]
-        body = [layer.with_prefix(f"layers.{index}.") for index, block in enumerate(blocks) for layer in block]
-        return body + self.head()
+        body = [layer for index, block in enumerate(blocks) for layer in named(block, f"layers.{index}.")]
+        return body + named(self.head(), "")
 
     @property
     def tensors(self) -> list[Tensor]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from depthlaw.model.schedule import HEAD, KERNELS, OTHERS
 from depthlaw.model.tensors import Array, Constant, HeNormal, Tensor
@@ -67,9 +67,6 @@ class Layer:
     def stride(self) -> int:
         """Gives the distance, in input positions, between the windows of two neighbouring outputs."""
         return 1
-
-    def with_prefix(self, prefix: str) -> Self:
-        return replace(self, prefix=prefix)
 
 
 @dataclass(frozen=True)
@@ -187,6 +184,11 @@ class AveragePool(Layer):
     def window(self) -> int:
         return max(map(len, self.spans))
 
+    @property
+    def stride(self) -> int:
+        """Gives the mean distance between windows, rounded down where they are not evenly spaced."""
+        return max(1, self.input.rows // self.side)
+
 
 @dataclass(frozen=True)
 class BatchNorm(Layer):
@@ -248,9 +250,6 @@ class Residual(Layer):
 
     branch: tuple[Layer, ...]
 
-    def with_prefix(self, prefix: str) -> Self:
-        return replace(self, prefix=prefix, branch=tuple(layer.with_prefix(prefix) for layer in self.branch))
-
 
 @dataclass(frozen=True)
 class GlobalAveragePool(Layer):
@@ -303,3 +302,21 @@ def flattened(layers: Iterable[Layer]) -> Iterator[Layer]:
             yield from flattened(layer.branch)
         else:
             yield layer
+
+
+def named(block: Iterable[Layer], prefix: str) -> list[Layer]:
+    """Gives a block's layers a prefix for their tensors' names. Wherever a name would come again, a new part starts.
+
+    So a block with two convolutions has `layers.0.kernel`, and then `layers.0.1.kernel` and `layers.0.1.bias`.
+    """
+    parts: list[set[str]] = [set()]
+
+    def renamed(layer: Layer) -> Layer:
+        if isinstance(layer, Residual):
+            return replace(layer, branch=tuple(map(renamed, layer.branch)))
+        if parts[-1] & (names := {tensor.name for tensor in layer.tensors}):
+            parts.append(set())
+        parts[-1] |= names
+        return replace(layer, prefix=prefix + (f"{len(parts) - 1}." if parts[1:] else ""))
+
+    return list(map(renamed, block))

@@ -1,4 +1,4 @@
-"""The `cpu` engine trains stacks and convnets with SIMD kernels. A stack takes one core, and a convnet several."""
+"""The `cpu` engine trains with SIMD kernels: the stack on one core, and any network of units on several."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,13 +6,13 @@ import numpy as np
 
 from depthlaw.data.grids import GridData
 from depthlaw.engines.base import Progress, mean_loss
-from depthlaw.engines.convnet_layout import ConvnetLayout
 from depthlaw.engines.cpu import _kernels
 from depthlaw.engines.cpu.calls import CALL_MACS, address, aligned_zeros, initial_states, slices
-from depthlaw.engines.cpu.convnet import ConvnetTrainer, most_threads
+from depthlaw.engines.cpu.units import UnitTrainer, most_threads
 from depthlaw.engines.layout import Layout
-from depthlaw.model.convnet import Convnet
+from depthlaw.engines.unit_layout import UnitLayout
 from depthlaw.model.network import Network
+from depthlaw.model.stack import Stack
 from depthlaw.model.weights import Weights
 from depthlaw.settings.sweep import Recipe
 from depthlaw.support import machine
@@ -44,16 +44,16 @@ class CpuEngine:
 
     def most_cores(self, network: Network, recipe: Recipe) -> int:
         """Returns the most cores that one run can keep busy."""
-        return most_threads(recipe) if isinstance(network, Convnet) else 1
+        return 1 if isinstance(network, Stack) else most_threads(recipe)
 
     def free_bytes(self) -> int:
         return machine.free_bytes()
 
     def bytes_needed(self, network: Network, recipe: Recipe, runs: int, images: int) -> int:
-        layout: Layout | ConvnetLayout
-        if isinstance(network, Convnet):
-            layout = ConvnetLayout(network, recipe.optimizer == "muon")
-            workspace = _kernels.convnet_workspace_floats(self.path, layout.numbers(), 1)
+        layout: Layout | UnitLayout
+        if not isinstance(network, Stack):
+            layout = UnitLayout(network, recipe.optimizer == "muon")
+            workspace = _kernels.unit_workspace_floats(self.path, layout.numbers(), 1)
         else:
             layout = Layout(network, True)
             workspace = _kernels.workspace_floats(self.path, layout.numbers())
@@ -62,9 +62,9 @@ class CpuEngine:
 
     def trainer(
         self, network: Network, recipe: Recipe, data: GridData, initial: Sequence[Weights], progress: Progress
-    ) -> "CpuTrainer | ConvnetTrainer":
-        if isinstance(network, Convnet):
-            return ConvnetTrainer(_kernels, self.path, network, recipe, data, initial, progress)
+    ) -> "CpuTrainer | UnitTrainer":
+        if not isinstance(network, Stack):
+            return UnitTrainer(_kernels, self.path, network, recipe, data, initial, progress)
         layout = Layout(network, recipe.outside == "learned")
         return CpuTrainer(self.path, layout, recipe.batch, data, initial, progress)
 

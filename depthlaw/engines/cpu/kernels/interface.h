@@ -36,26 +36,26 @@ struct Call {
   const volatile int32_t* stop;  // once set, the call returns early and its results are void
 };
 
-// The numbers of ConvnetLayout.numbers() in convnet_layout.py, and of each of its blocks.
-#define CONVNET_FIELDS(X) X(classes) X(cells) X(muon) X(head) X(size)
-#define BLOCK_FIELDS(X) X(side) X(inputs) X(outputs) X(pool) X(kernel) X(bias) X(mean) X(variance)
+// The numbers of UnitLayout.numbers() in unit_layout.py, and of each of its units.
+#define NET_FIELDS(X) X(classes) X(cells) X(muon) X(head) X(size)
+#define UNIT_FIELDS(X) X(side) X(inputs) X(outputs) X(pool) X(kernel) X(bias) X(mean) X(variance)
 
-constexpr int CHUNK = 16;  // A convnet's batch norm takes this many images at a time.
-constexpr int MOST_BLOCKS = 64;
+constexpr int CHUNK = 16;  // A unit's batch norm takes this many images at a time.
+constexpr int MOST_UNITS = 64;
 
-struct Block {
-  BLOCK_FIELDS(DECLARE)
+struct Unit {
+  UNIT_FIELDS(DECLARE)
 };
 
-struct ConvnetShape {
-  CONVNET_FIELDS(DECLARE)
+struct Net {
+  NET_FIELDS(DECLARE)
   int depth;
-  Block blocks[MOST_BLOCKS];
+  Unit units[MOST_UNITS];
 };
 
 // The fields that Call has too mean the same here.
-struct ConvnetCall {
-  ConvnetShape shape;
+struct UnitCall {
+  Net shape;
   int threads;
   float* workspace;
   float* weights;
@@ -78,8 +78,8 @@ struct Kernels {
   size_t (*workspace_floats)(const Shape&);
   void (*train)(const Call&);
   void (*predict)(const Call&);
-  size_t (*convnet_workspace_floats)(const ConvnetShape&, int threads);
-  void (*run_convnet)(const ConvnetCall&);
+  size_t (*unit_workspace_floats)(const Net&, int threads);
+  void (*run_units)(const UnitCall&);
 };
 
 extern const Kernels AVX512, AVX2, NEON, PORTABLE;

@@ -13,7 +13,7 @@ namespace {
 #include "head.h"
 #include "buffers.h"
 #include "step.h"
-#include "convnet/convnet.h"
+#include "units/units.h"
 }  // namespace
 
-const Kernels KERNELS = {workspace_floats, train, predict, convnet::workspace_floats, convnet::run};
+const Kernels KERNELS = {workspace_floats, train, predict, units::workspace_floats, units::run};

@@ -38,20 +38,20 @@ int read_shape(PyObject* numbers, void* result) {
   return 0;
 }
 
-// Fills a ConvnetShape from a dict of its numbers, in which "blocks" is a list of such dicts.
-int read_convnet(PyObject* numbers, void* result) {
-  ConvnetShape& shape = *static_cast<ConvnetShape*>(result);
-#define READ_CONVNET(name) &&read_field(numbers, #name, &shape.name)
-  if (!(true CONVNET_FIELDS(READ_CONVNET))) return 0;
-  PyObject* blocks = PyDict_GetItemString(numbers, "blocks");
-  if (!blocks || !PyList_Check(blocks) || PyList_Size(blocks) < 1 || PyList_Size(blocks) > MOST_BLOCKS) {
-    PyErr_Format(PyExc_ValueError, "the layout needs a list of 1 to %d blocks", MOST_BLOCKS);
+// Fills a Net from a dict of its numbers, in which "units" is a list of such dicts.
+int read_net(PyObject* numbers, void* result) {
+  Net& shape = *static_cast<Net*>(result);
+#define READ_NET(name) &&read_field(numbers, #name, &shape.name)
+  if (!(true NET_FIELDS(READ_NET))) return 0;
+  PyObject* units = PyDict_GetItemString(numbers, "units");
+  if (!units || !PyList_Check(units) || PyList_Size(units) < 1 || PyList_Size(units) > MOST_UNITS) {
+    PyErr_Format(PyExc_ValueError, "the layout needs a list of 1 to %d units", MOST_UNITS);
     return 0;
   }
-  shape.depth = int(PyList_Size(blocks));
+  shape.depth = int(PyList_Size(units));
   for (int index = 0; index < shape.depth; index++) {
-#define READ_BLOCK(name) &&read_field(PyList_GetItem(blocks, index), #name, &shape.blocks[index].name)
-    if (!(true BLOCK_FIELDS(READ_BLOCK))) return 0;
+#define READ_UNIT(name) &&read_field(PyList_GetItem(units, index), #name, &shape.units[index].name)
+    if (!(true UNIT_FIELDS(READ_UNIT))) return 0;
   }
   return 1;
 }
@@ -111,34 +111,34 @@ PyObject* run(PyObject*, PyObject* args) {
   return run_kernel(c.rates ? kernels->train : kernels->predict, c);
 }
 
-PyObject* convnet_workspace_floats(PyObject*, PyObject* args) {
+PyObject* unit_workspace_floats(PyObject*, PyObject* args) {
   const char* name;
-  ConvnetShape shape;
+  Net shape;
   int threads;
-  if (!PyArg_ParseTuple(args, "sO&i", &name, read_convnet, &shape, &threads)) return nullptr;
+  if (!PyArg_ParseTuple(args, "sO&i", &name, read_net, &shape, &threads)) return nullptr;
   const Kernels* kernels = find(name);
-  return kernels ? PyLong_FromSize_t(kernels->convnet_workspace_floats(shape, threads)) : nullptr;
+  return kernels ? PyLong_FromSize_t(kernels->unit_workspace_floats(shape, threads)) : nullptr;
 }
 
-PyObject* run_convnet(PyObject*, PyObject* args) {
+PyObject* run_units(PyObject*, PyObject* args) {
   const char* name;
-  ConvnetCall c;
-  if (!PyArg_ParseTuple(args, "sO&iO&O&O&O&O&O&iiLO&O&fO&O&O&", &name, read_convnet, &c.shape, &c.threads, address,
+  UnitCall c;
+  if (!PyArg_ParseTuple(args, "sO&iO&O&O&O&O&O&iiLO&O&fO&O&O&", &name, read_net, &c.shape, &c.threads, address,
                         &c.workspace, address, &c.weights, address, &c.images, address, &c.labels, address, &c.order,
                         address, &c.moves, &c.count, &c.batch, &c.steps_taken, address, &c.rates, address,
                         &c.log_shares, &c.smoothing, address, &c.losses, address, &c.guesses, address, &c.stop)) {
     return nullptr;
   }
   const Kernels* kernels = find(name);
-  return kernels ? run_kernel(kernels->run_convnet, c) : nullptr;
+  return kernels ? run_kernel(kernels->run_units, c) : nullptr;
 }
 
 PyMethodDef METHODS[] = {
     {"paths", paths, METH_NOARGS, "Each instruction set, fastest first, and whether this processor has it."},
     {"workspace_floats", workspace_floats, METH_VARARGS, "The size of a layout's workspace."},
     {"run", run, METH_VARARGS, "Train or predict, with the fields of Call in interface.h."},
-    {"convnet_workspace_floats", convnet_workspace_floats, METH_VARARGS, "The size of a convnet's workspace."},
-    {"run_convnet", run_convnet, METH_VARARGS, "Train or predict, with the fields of ConvnetCall in interface.h."},
+    {"unit_workspace_floats", unit_workspace_floats, METH_VARARGS, "The size of the units' workspace."},
+    {"run_units", run_units, METH_VARARGS, "Train or predict, with the fields of UnitCall in interface.h."},
     {nullptr, nullptr, 0, nullptr},
 };
 PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, "_kernels", nullptr, 0, METHODS, nullptr, nullptr, nullptr, nullptr};

@@ -1,6 +1,6 @@
-// The convnet's kernels. docs/arithmetic.md gives the order of their sums.
+// The kernels of a network of units. docs/arithmetic.md gives the order of their sums.
 
-namespace convnet {
+namespace units {
 #include "packs.h"
 #include "threads.h"
 #include "input.h"
@@ -19,4 +19,4 @@ namespace convnet {
 #include "workspace.h"
 #include "update.h"
 #include "step.h"
-}  // namespace convnet
+}  // namespace units

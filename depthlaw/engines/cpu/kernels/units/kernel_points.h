@@ -1,7 +1,7 @@
 // Transforms a kernel to the 36 Winograd points, in the order in which the products read it.
 
 // Kernels are [out][column][row][in], with each output's row of weights padded with zeros to a multiple of 16.
-INLINE ptrdiff_t kernel_row(const Block& block) { return round_up(9 * block.inputs, 16); }
+INLINE ptrdiff_t kernel_row(const Unit& unit) { return round_up(9 * unit.inputs, 16); }
 INLINE int stored_tap(int row_major_tap) { return row_major_tap % 3 * 3 + row_major_tap / 3; }
 
 // Holds a kernel at the 36 points. Its outputs are cut into strips that fit the registers.
@@ -25,14 +25,14 @@ struct KernelPoints {
 // prepare_strip gathers each tap's weights this far apart. It writes whole vectors, and so past their end.
 INLINE ptrdiff_t tap_stride(ptrdiff_t point) { return point + LANES * (MOST_ROWS + 1); }
 
-// Transforms one strip of a block's kernel. The backward pass takes it `turned` half a circle, with in and out
+// Transforms one strip of a unit's kernel. The backward pass takes it `turned` half a circle, with in and out
 // swapped. `taps` is room for 9 times tap_stride floats. It reads up to a vector past the end of the kernel.
-void prepare_strip(const Block& block, const float* kernel, bool turned, const KernelPoints& to, int strip,
+void prepare_strip(const Unit& unit, const float* kernel, bool turned, const KernelPoints& to, int strip,
                    float* taps) {
   const int first = to.first_output(strip), rows = to.first_output(strip + 1) - first, inputs = to.inputs;
-  const ptrdiff_t row = kernel_row(block), stride = tap_stride(to.point);
+  const ptrdiff_t row = kernel_row(unit), stride = tap_stride(to.point);
   for (int tap = 0; tap < 9; tap++) {
-    const float* from = kernel + stored_tap(turned ? 8 - tap : tap) * block.inputs + first * (turned ? 1 : row);
+    const float* from = kernel + stored_tap(turned ? 8 - tap : tap) * unit.inputs + first * (turned ? 1 : row);
     float* gathered = taps + tap * stride;
     if (turned) {
       for (int input = 0; input < inputs; input++) {

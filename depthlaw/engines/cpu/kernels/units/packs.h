@@ -1,4 +1,4 @@
-// The convnet trains on a chunk of 16 images at a time. A pack is one value of each of the 16, side by side, so that
+// Units train on a chunk of 16 images at a time. A pack is one value of each of the 16, side by side, so that
 // the images fill the vector lanes and no count of channels needs padding.
 
 constexpr int PARTS = CHUNK / LANES;  // A pack is this many vectors.

@@ -64,7 +64,7 @@ void gather_by_pixels(const MovedImage& image, const Images& to) {
 }
 
 // Gathers the `count` images from place `first` of the call's order. Spare lanes repeat the last of them.
-NOINLINE void gather_images(const ConvnetCall& call, int first, int count, const Images& to, ColumnRun* runs) {
+NOINLINE void gather_images(const UnitCall& call, int first, int count, const Images& to, ColumnRun* runs) {
   MovedImage images[CHUNK];
   for (int i = 0; i < CHUNK; i++) {
     const ptrdiff_t place = first + smaller(i, count - 1);

@@ -3,30 +3,30 @@
 
 // Takes one chunk through the network, in the buffers of one thread.
 struct ChunkPass {
-  const ConvnetCall& call;
-  const ConvnetShape& shape;
+  const UnitCall& call;
+  const Net& shape;
   SharedBuffers& shared;
   const ThreadBuffers& own;
   int first, count;  // The chunk is these places of the call's order.
 
   // In training a norm uses the chunk's own moments, and otherwise the running ones.
   NormValues norm_values(int index, bool training) const {
-    const Block& block = shape.blocks[index];
-    if (training) return {call.weights + block.bias, own.blocks[index].mean, own.blocks[index].variance};
-    return {call.weights + block.bias, call.weights + block.mean, call.weights + block.variance};
+    const Unit& unit = shape.units[index];
+    if (training) return {call.weights + unit.bias, own.units[index].mean, own.units[index].variance};
+    return {call.weights + unit.bias, call.weights + unit.mean, call.weights + unit.variance};
   }
 
   void forward(bool training) const {
     gather_images(call, first, count, own.input, own.column_runs);
     for (int index = 0; index < shape.depth && !*call.stop; index++) {
-      const Activations& block = own.blocks[index];
+      const Activations& unit = own.units[index];
       const auto convolve = index ? convolution_forward<Reading::Relu> : convolution_forward<Reading::Plain>;
-      const Images& input = index ? own.blocks[index - 1].output : own.input;
-      convolve(input, shared.blocks[index].forward, block.pool, block.output, own.convolution);
-      if (training) measure_moments(block.output, count, norm_values(index, true), own.norm);
-      batch_norm_forward(block.output, norm_values(index, training), own.norm);
+      const Images& input = index ? own.units[index - 1].output : own.input;
+      convolve(input, shared.units[index].forward, unit.pool, unit.output, own.convolution);
+      if (training) measure_moments(unit.output, count, norm_values(index, true), own.norm);
+      batch_norm_forward(unit.output, norm_values(index, training), own.norm);
     }
-    average_forward(own.blocks[shape.depth - 1].output, own.features);
+    average_forward(own.units[shape.depth - 1].output, own.features);
     head_forward(head_of(shape, call.weights), own.features.data, own.logit_packs, own.logits);
   }
 
@@ -51,25 +51,25 @@ struct ChunkPass {
     __atomic_store_n(&sum.chunks_added, chunk + 1, __ATOMIC_RELEASE);
   }
 
-  Images output_gradient(int index) const { return own.blocks[index].output.stored_at(own.image_gradients[index % 2]); }
+  Images output_gradient(int index) const { return own.units[index].output.stored_at(own.image_gradients[index % 2]); }
 
-  void block_backward(int index, int batch) const {
-    const Block& block = shape.blocks[index];
-    const Activations& kept = own.blocks[index];
-    const GradientLayout& layout = shared.blocks[index].layout;
+  void unit_backward(int index, int batch) const {
+    const Unit& unit = shape.units[index];
+    const Activations& kept = own.units[index];
+    const GradientLayout& layout = shared.units[index].layout;
     const Images gradient = output_gradient(index);
     float *const bias_gradient = own.gradient + layout.bias_at, *const moments = bias_gradient + layout.channels;
     memset(bias_gradient, 0, 4 * 3 * layout.channels);
     const float share = float(count) / float(batch);
-    for (int c = 0; c < block.outputs; c++) {
+    for (int c = 0; c < unit.outputs; c++) {
       moments[c] = share * kept.mean[c], moments[layout.channels + c] = share * kept.variance[c];
     }
     batch_norm_backward(kept.output, count, norm_values(index, true), gradient.data, bias_gradient, own.norm);
     if (index) {
-      convolution_backward(block, own.blocks[index - 1].output, shared.blocks[index].turned, kept.pool, gradient,
+      convolution_backward(unit, own.units[index - 1].output, shared.units[index].turned, kept.pool, gradient,
                            output_gradient(index - 1), own.gradient, own.convolution);
     } else {
-      first_convolution_backward(block, own.input, kept.pool, gradient, own.gradient, own.convolution);
+      first_convolution_backward(unit, own.input, kept.pool, gradient, own.gradient, own.convolution);
     }
   }
 
@@ -80,22 +80,22 @@ struct ChunkPass {
     add_gradient(shared.head_gradient, head.floats(), chunk);
     average_backward(own.features.stored_at(own.feature_gradient), output_gradient(shape.depth - 1));
     for (int index = shape.depth - 1; index >= 0 && !*call.stop; index--) {
-      block_backward(index, batch);
-      add_gradient(shared.blocks[index].gradient, shared.blocks[index].layout.floats(), chunk);
+      unit_backward(index, batch);
+      add_gradient(shared.units[index].gradient, shared.units[index].layout.floats(), chunk);
     }
   }
 };
 
 struct Run {
-  const ConvnetCall& call;
-  const ConvnetShape& shape;
+  const UnitCall& call;
+  const Net& shape;
   Carver carver;
   SharedBuffers shared;
   const size_t thread_floats;
   Team team;
   const Threads threads;
 
-  explicit Run(const ConvnetCall& call)
+  explicit Run(const UnitCall& call)
       : call(call), shape(call.shape), carver{call.workspace}, shared(shape, carver),
         thread_floats(workspace_floats(shape, 1) - carver.floats), team(call.threads), threads{&team, call.stop} {}
 
@@ -108,13 +108,13 @@ struct Run {
     constexpr int PIECES = 4;
     threads.each(shape.depth * PIECES, [&](int task, int thread) {
       const int index = shape.depth - 1 - task / PIECES, piece = task % PIECES;
-      const Block& block = shape.blocks[index];
+      const Unit& unit = shape.units[index];
       float* const taps = buffers(thread).taps;
       for (int turned = 0; turned <= (training && index); turned++) {
-        const KernelPoints& points = turned ? shared.blocks[index].turned : shared.blocks[index].forward;
+        const KernelPoints& points = turned ? shared.units[index].turned : shared.units[index].forward;
         const int end = piece_start(points.strips, PIECES, piece + 1);
         for (int strip = piece_start(points.strips, PIECES, piece); strip < end; strip++) {
-          prepare_strip(block, call.weights + block.kernel, turned, points, strip, taps);
+          prepare_strip(unit, call.weights + unit.kernel, turned, points, strip, taps);
         }
       }
     });
@@ -128,12 +128,12 @@ struct Run {
     });
   }
 
-  // All the threads work on each wide block in turn. Then the head and each narrow block go to one thread each.
+  // All the threads work on each wide unit in turn. Then the head and each narrow unit go to one thread each.
   void update(const float* rates, int64_t step) {
-    const auto is_wide = [&](int index) { return shape.blocks[index].outputs > 2 * PANEL; };
+    const auto is_wide = [&](int index) { return shape.units[index].outputs > 2 * PANEL; };
     const auto update_one = [&](int index, Threads with) {
-      update_block(shape, shape.blocks[index], shared.blocks[index], call.weights, rates, step, with);
-      shared.blocks[index].gradient.chunks_added = 0;
+      update_unit(shape, shape.units[index], shared.units[index], call.weights, rates, step, with);
+      shared.units[index].gradient.chunks_added = 0;
     };
     for (int index = 0; index < shape.depth; index++) {
       if (is_wide(index)) update_one(index, threads);
@@ -171,4 +171,4 @@ struct Run {
   }
 };
 
-void run(const ConvnetCall& call) { call.rates ? Run(call).train() : Run(call).predict(); }
+void run(const UnitCall& call) { call.rates ? Run(call).train() : Run(call).predict(); }

@@ -16,7 +16,7 @@ struct Carver {
   }
 };
 
-// A block's gradient is the kernel's, [out][row], and then three arrays over the channels: the bias's gradient, and
+// A unit's gradient is the kernel's, [out][row], and then three arrays over the channels: the bias's gradient, and
 // the chunks' means and variances, each times its chunk's share of the batch.
 struct GradientLayout {
   ptrdiff_t tap, row;  // These are the strides of the kernel's gradient.
@@ -24,10 +24,10 @@ struct GradientLayout {
   ptrdiff_t bias_at;
 
   GradientLayout() = default;
-  GradientLayout(const Block& block, bool first) {
-    tap = first ? block.inputs : round_up(block.inputs, 16);
-    row = first ? first_gradient_row(block) : 9 * tap;
-    channels = round_up(block.outputs, 16), bias_at = block.outputs * row;
+  GradientLayout(const Unit& unit, bool first) {
+    tap = first ? unit.inputs : round_up(unit.inputs, 16);
+    row = first ? first_gradient_row(unit) : 9 * tap;
+    channels = round_up(unit.outputs, 16), bias_at = unit.outputs * row;
   }
   ptrdiff_t floats() const { return bias_at + 3 * channels; }
 };
@@ -38,33 +38,33 @@ struct GradientSum {
   int chunks_added;
 };
 
-struct SharedBlock {
+struct SharedUnit {
   KernelPoints forward, turned;
   GradientLayout layout;
   GradientSum gradient;
   MuonRoom muon;
 };
 
-INLINE Head head_of(const ConvnetShape& shape, const float* weights) {
-  const int features = shape.cells * shape.cells * shape.blocks[shape.depth - 1].outputs;
+INLINE Head head_of(const Net& shape, const float* weights) {
+  const int features = shape.cells * shape.cells * shape.units[shape.depth - 1].outputs;
   return {features, shape.classes, round_up(shape.classes, 16), weights ? weights + shape.head : nullptr};
 }
 
 struct SharedBuffers {
-  SharedBlock blocks[MOST_BLOCKS];
+  SharedUnit units[MOST_UNITS];
   GradientSum head_gradient;
 
-  SharedBuffers(const ConvnetShape& shape, Carver& carver) {
+  SharedBuffers(const Net& shape, Carver& carver) {
     for (int index = 0; index < shape.depth; index++) {
-      const Block& block = shape.blocks[index];
-      SharedBlock& shared = blocks[index];
-      shared.forward = KernelPoints(block.inputs, block.outputs);
-      shared.turned = KernelPoints(block.outputs, block.inputs);
+      const Unit& unit = shape.units[index];
+      SharedUnit& shared = units[index];
+      shared.forward = KernelPoints(unit.inputs, unit.outputs);
+      shared.turned = KernelPoints(unit.outputs, unit.inputs);
       shared.forward.data = carver.take(shared.forward.floats());
       shared.turned.data = carver.take(index ? shared.turned.floats() : 0);
-      shared.layout = GradientLayout(block, index == 0);
+      shared.layout = GradientLayout(unit, index == 0);
       shared.gradient = {carver.take(shared.layout.floats()), 0};
-      MuonRoom& muon = shared.muon = {block.outputs, 9 * block.inputs, nullptr, nullptr, nullptr};
+      MuonRoom& muon = shared.muon = {unit.outputs, 9 * unit.inputs, nullptr, nullptr, nullptr};
       muon.update = carver.take(muon.update_floats());
       muon.transposed = carver.take(shape.muon * muon.update_floats());
       muon.squares = carver.take(shape.muon * 5 * muon.square_floats());
@@ -73,7 +73,7 @@ struct SharedBuffers {
   }
 };
 
-// Holds what a block's forward pass leaves for its backward pass.
+// Holds what a unit's forward pass leaves for its backward pass.
 struct Activations {
   Images output;  // This is the norm's output, before the ReLU.
   Pool pool;
@@ -83,17 +83,17 @@ struct Activations {
 struct ThreadBuffers {
   Images input;  // This has a border of zeros.
   ColumnRun* column_runs;
-  Activations blocks[MOST_BLOCKS];
+  Activations units[MOST_UNITS];
   Images features;
   float *feature_gradient, *logit_packs, *logits;
-  float* image_gradients[2];  // Blocks use these in turn.
-  float* gradient;            // This is one chunk's gradient of one block or of the head.
+  float* image_gradients[2];  // Units use these in turn.
+  float* gradient;            // This is one chunk's gradient of one unit or of the head.
   float* taps;
   ConvolutionRoom convolution;
   NormRoom norm;
 
-  ThreadBuffers(const ConvnetShape& shape, const SharedBuffers& shared, Carver& carver, const volatile int32_t* stop) {
-    const Block& first = shape.blocks[0];
+  ThreadBuffers(const Net& shape, const SharedBuffers& shared, Carver& carver, const volatile int32_t* stop) {
+    const Unit& first = shape.units[0];
     const Head head = head_of(shape, nullptr);
     input = {nullptr, first.side, first.inputs, ptrdiff_t(first.side + 2) * first.inputs * CHUNK};
     if (float* bordered = carver.take((first.side + 2) * input.line)) input.data = bordered + input.offset(1, 1);
@@ -103,24 +103,24 @@ struct ThreadBuffers {
     ptrdiff_t most_gradient = head.floats(), most_channels = first.inputs;
     const auto raise = [](ptrdiff_t& most, ptrdiff_t count) { most = count > most ? count : most; };
     for (int index = 0; index < shape.depth; index++) {
-      const Block& block = shape.blocks[index];
-      const int side = block.side / block.pool;
-      Activations& kept = blocks[index];
-      kept.output = {nullptr, side, block.outputs, ptrdiff_t(side) * block.outputs * CHUNK};
+      const Unit& unit = shape.units[index];
+      const int side = unit.side / unit.pool;
+      Activations& kept = units[index];
+      kept.output = {nullptr, side, unit.outputs, ptrdiff_t(side) * unit.outputs * CHUNK};
       // spread_tile_transposed reads up to LANES packs from the last channel on.
       kept.output.data = carver.take(kept.output.floats() + LANES * CHUNK);
-      float* const winners = carver.take((block.pool > 1) * kept.output.floats());
-      kept.pool = {block.pool, block.pool, 1, winners};
-      if (index == 0 && uses_patches(block)) kept.pool = {block.pool, line_floats(block), patch_step(block), winners};
-      kept.mean = carver.take(block.outputs), kept.variance = carver.take(block.outputs);
+      float* const winners = carver.take((unit.pool > 1) * kept.output.floats());
+      kept.pool = {unit.pool, unit.pool, 1, winners};
+      if (index == 0 && uses_patches(unit)) kept.pool = {unit.pool, line_floats(unit), patch_step(unit), winners};
+      kept.mean = carver.take(unit.outputs), kept.variance = carver.take(unit.outputs);
       raise(most_images[index % 2], kept.output.floats());
-      raise(most_gradient, shared.blocks[index].layout.floats());
-      raise(most_point, shared.blocks[index].forward.point), raise(most_point, shared.blocks[index].turned.point);
-      raise(most_lane_sums, ptrdiff_t(block.outputs) * 9 * (index ? leftover_inputs(block) : block.inputs) * CHUNK);
-      raise(most_channels, block.outputs);
+      raise(most_gradient, shared.units[index].layout.floats());
+      raise(most_point, shared.units[index].forward.point), raise(most_point, shared.units[index].turned.point);
+      raise(most_lane_sums, ptrdiff_t(unit.outputs) * 9 * (index ? leftover_inputs(unit) : unit.inputs) * CHUNK);
+      raise(most_channels, unit.outputs);
     }
 
-    const int channels = shape.blocks[shape.depth - 1].outputs;
+    const int channels = shape.units[shape.depth - 1].outputs;
     features = {carver.take(head.features * ptrdiff_t(CHUNK)), shape.cells, channels,
                 ptrdiff_t(shape.cells) * channels * CHUNK};
     feature_gradient = carver.take(features.floats());
@@ -141,7 +141,7 @@ struct ThreadBuffers {
   }
 };
 
-size_t workspace_floats(const ConvnetShape& shape, int threads) {
+size_t workspace_floats(const Net& shape, int threads) {
   Carver shared_part = {nullptr}, thread_part = {nullptr};
   ThreadBuffers(shape, SharedBuffers(shape, shared_part), thread_part, nullptr);
   return shared_part.floats + threads * thread_part.floats;

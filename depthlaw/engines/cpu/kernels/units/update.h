@@ -30,19 +30,19 @@ float sum_of_squares(const float* values, ptrdiff_t floats) {
   return tree<16>((const float*)chains);
 }
 
-void update_kernel(const ConvnetShape& shape, const Block& block, const SharedBlock& shared, float* weights,
+void update_kernel(const Net& shape, const Unit& unit, const SharedUnit& shared, float* weights,
                    const float* rates, Threads threads) {
   constexpr int PIECES = 8;
-  float *const kernel = weights + block.kernel, *const update = shared.muon.update, squares[PIECES] = {};
-  const ptrdiff_t row = kernel_row(block);
-  const auto first_row = [&](int piece) { return piece_start(block.outputs, PIECES, piece); };
+  float *const kernel = weights + unit.kernel, *const update = shared.muon.update, squares[PIECES] = {};
+  const ptrdiff_t row = kernel_row(unit);
+  const auto first_row = [&](int piece) { return piece_start(unit.outputs, PIECES, piece); };
   threads.each(PIECES, [&](int piece, int) {
     float total = 0.f;
     for (ptrdiff_t output = first_row(piece), end = first_row(piece + 1); output < end; output++) {
       const float* gradient = shared.gradient.data + output * shared.layout.row;
       const ptrdiff_t at = output * row;
       for (int tap = 0; tap < 9; tap++) {
-        memcpy(update + at + tap * block.inputs, gradient + tap * shared.layout.tap, 4 * block.inputs);
+        memcpy(update + at + tap * unit.inputs, gradient + tap * shared.layout.tap, 4 * unit.inputs);
       }
       if (shape.muon) {
         momentum_steps(kernel + shape.size + at, update + at, row), total += sum_of_squares(kernel + at, row);
@@ -55,7 +55,7 @@ void update_kernel(const ConvnetShape& shape, const Block& block, const SharedBl
 
   float* const direction = shared.gradient.data;  // The kernel's gradient has served, and is at least as large.
   const float rate = rates[0] * orthogonalise(shared.muon, direction, threads);
-  const float norm = root(tree<PIECES>(squares)), rescale = root(float(block.outputs)) / (norm == 0.f ? 1.f : norm);
+  const float norm = root(tree<PIECES>(squares)), rescale = root(float(unit.outputs)) / (norm == 0.f ? 1.f : norm);
   const float kept = madd(rates[2], rescale, rescale);
   threads.each(PIECES, [&](int piece, int) {
     for (ptrdiff_t at = first_row(piece) * row, end = first_row(piece + 1) * row; at < end; at += LANES) {
@@ -64,22 +64,22 @@ void update_kernel(const ConvnetShape& shape, const Block& block, const SharedBl
   });
 }
 
-// Steps a block's kernel and bias, and moves its running moments towards those of step `step`, counted from 1.
-void update_block(const ConvnetShape& shape, const Block& block, const SharedBlock& shared, float* weights,
+// Steps a unit's kernel and bias, and moves its running moments towards those of step `step`, counted from 1.
+void update_unit(const Net& shape, const Unit& unit, const SharedUnit& shared, float* weights,
                   const float* rates, int64_t step, Threads threads) {
-  update_kernel(shape, block, shared, weights, rates + KERNEL_RATES, threads);
+  update_kernel(shape, unit, shared, weights, rates + KERNEL_RATES, threads);
   const ptrdiff_t channels = shared.layout.channels;
   const float *bias_gradient = shared.gradient.data + shared.layout.bias_at, *moments = bias_gradient + channels;
-  adam_steps(weights + block.bias, shape.size, bias_gradient, channels, rates + OTHER_RATES);
+  adam_steps(weights + unit.bias, shape.size, bias_gradient, channels, rates + OTHER_RATES);
   const float share = step < 10 ? 1.f / float(step) : .1f;
-  for (int c = 0; c < block.outputs; c++) {
-    float &mean = weights[block.mean + c], &variance = weights[block.variance + c];
+  for (int c = 0; c < unit.outputs; c++) {
+    float &mean = weights[unit.mean + c], &variance = weights[unit.variance + c];
     mean = madd(share, moments[c], (1.f - share) * mean);
     variance = madd(share, moments[channels + c], (1.f - share) * variance);
   }
 }
 
-void update_head(const ConvnetShape& shape, const float* gradient, float* weights, const float* rates) {
+void update_head(const Net& shape, const float* gradient, float* weights, const float* rates) {
   const Head head = head_of(shape, weights);
   adam_steps(weights + shape.head, shape.size, gradient, head.bias_at(), rates + HEAD_RATES);
   adam_steps(weights + shape.head + head.bias_at(), shape.size, gradient + head.bias_at(), head.width,

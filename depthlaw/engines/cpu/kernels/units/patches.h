@@ -3,15 +3,15 @@
 
 // A line holds one row of one image as [column from -1 to side][row - 1, row, row + 1][channel], so that the patch
 // around any pixel is one run of floats, in the order of a kernel's weights. The pool's codes are offsets in the lines.
-INLINE int patch_step(const Block& block) { return 3 * block.inputs; }
-INLINE int line_floats(const Block& block) { return round_up((block.side + 2) * patch_step(block), 16); }
+INLINE int patch_step(const Unit& unit) { return 3 * unit.inputs; }
+INLINE int line_floats(const Unit& unit) { return round_up((unit.side + 2) * patch_step(unit), 16); }
 
 // The lines of one row of windows are [image][row of the window], with the images this far apart.
-INLINE ptrdiff_t image_lines(const Block& block) { return ptrdiff_t(block.pool) * line_floats(block) | 16; }
+INLINE ptrdiff_t image_lines(const Unit& unit) { return ptrdiff_t(unit.pool) * line_floats(unit) | 16; }
 
 // Patches are added this many floats at a time, and a row of the first kernel's gradient is padded to a multiple of it.
-INLINE int patch_piece(const Block& block) { return 9 * block.inputs <= 16 ? 16 : 32; }
-INLINE ptrdiff_t first_gradient_row(const Block& block) { return round_up(9 * block.inputs, patch_piece(block)); }
+INLINE int patch_piece(const Unit& unit) { return 9 * unit.inputs <= 16 ? 16 : 32; }
+INLINE ptrdiff_t first_gradient_row(const Unit& unit) { return round_up(9 * unit.inputs, patch_piece(unit)); }
 
 struct PatchRow {
   const float* lines;
@@ -53,20 +53,20 @@ void add_patches_of_channels(PatchRow row, int outputs, float* gradient, ptrdiff
 }
 
 // output_gradient [side / pool][side / pool][out] -> kernel_gradient [out][first_gradient_row].
-NOINLINE void gradient_by_patches(const Block& block, const Images& input, const Pool& pool,
+NOINLINE void gradient_by_patches(const Unit& unit, const Images& input, const Pool& pool,
                                   const Images& output_gradient, float* kernel_gradient, const ConvolutionRoom& room) {
   int32_t* const sources = room.line_sources;
   float* const lines = room.lines;
-  const int line = line_floats(block), piece = patch_piece(block);
-  const ptrdiff_t gradient_row = first_gradient_row(block), image_step = image_lines(block);
+  const int line = line_floats(unit), piece = patch_piece(unit);
+  const ptrdiff_t gradient_row = first_gradient_row(unit), image_step = image_lines(unit);
   int filled = 0;
-  for (int x = -1; x <= block.side; x++) {
+  for (int x = -1; x <= unit.side; x++) {
     for (int y = -1; y <= 1; y++) {
-      for (int channel = 0; channel < block.inputs; channel++) sources[filled++] = input.offset(y, x) + channel * CHUNK;
+      for (int channel = 0; channel < unit.inputs; channel++) sources[filled++] = input.offset(y, x) + channel * CHUNK;
     }
   }
   while (filled < line) sources[filled++] = 0;
-  memset(kernel_gradient, 0, 4 * block.outputs * gradient_row);
+  memset(kernel_gradient, 0, 4 * unit.outputs * gradient_row);
 
   const auto add = piece == 16 ? add_patches_of_channels<16 / LANES> : add_patches_of_channels<32 / LANES>;
   for (int y = 0; y < output_gradient.side && !*room.stop; y++) {
@@ -81,9 +81,9 @@ NOINLINE void gradient_by_patches(const Block& block, const Images& input, const
     }
     const int32_t* winners = (const int32_t*)pool.winners + output_gradient.offset(y, 0);
     for (int at = 0; at < gradient_row; at += piece) {
-      const PatchRow row = {lines + at, image_step, pool.size * patch_step(block), output_gradient.at(y, 0),
+      const PatchRow row = {lines + at, image_step, pool.size * patch_step(unit), output_gradient.at(y, 0),
                             winners, output_gradient.pixel(), output_gradient.side};
-      add(row, block.outputs, kernel_gradient + at, gradient_row);
+      add(row, unit.outputs, kernel_gradient + at, gradient_row);
     }
   }
 }

@@ -1,4 +1,4 @@
-"""Trains a convnet with the `cpu` engine's kernels, on as many cores as its `Progress` allows."""
+"""Trains a network of units with the `cpu` engine's kernels, on as many cores as its `Progress` allows."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,10 +8,10 @@ import numpy as np
 
 from depthlaw.data.grids import GridData
 from depthlaw.engines.base import Progress, mean_loss
-from depthlaw.engines.convnet_layout import ConvnetLayout
 from depthlaw.engines.cpu.calls import CALL_MACS, address, aligned_zeros, initial_states, slices
-from depthlaw.model.convnet import Convnet
+from depthlaw.engines.unit_layout import UnitLayout
 from depthlaw.model.layers import NORM_IMAGES
+from depthlaw.model.network import Network
 from depthlaw.model.weights import Weights
 from depthlaw.settings.sweep import Recipe
 
@@ -39,14 +39,14 @@ def _taken(data: GridData, order: np.ndarray, threads: int) -> np.ndarray:
     return images
 
 
-class ConvnetTrainer:
+class UnitTrainer:
     """Trains the runs in turn. It is given the extension module, so that a test can give it another build."""
 
     def __init__(
         self,
         kernels: ModuleType,
         path: str,
-        network: Convnet,
+        network: Network,
         recipe: Recipe,
         data: GridData,
         initial: Sequence[Weights],
@@ -55,7 +55,7 @@ class ConvnetTrainer:
         data.check(network.inputs, network.grid, network.classes)
         self.kernels, self.path, self.network = kernels, path, network
         self.recipe, self.data, self.progress = recipe, data, progress
-        self.layout = ConvnetLayout(network, recipe.optimizer == "muon")
+        self.layout = UnitLayout(network, recipe.optimizer == "muon")
         self.shape = self.layout.numbers()
         self.log_shares = data.log_shares(network.classes) if recipe.balance else None
         self.states = initial_states(self.layout, initial)
@@ -70,7 +70,7 @@ class ConvnetTrainer:
         """Returns how many threads the next call uses, and makes room for them in the workspace."""
         threads = max(1, min(self.progress.cores, most_threads(self.recipe)))
         if threads != self._workspace_threads:
-            self._workspace = aligned_zeros(self.kernels.convnet_workspace_floats(self.path, self.shape, threads))
+            self._workspace = aligned_zeros(self.kernels.unit_workspace_floats(self.path, self.shape, threads))
             self._workspace_threads = threads
         return threads
 
@@ -91,7 +91,7 @@ class ConvnetTrainer:
         else:
             images, labels = _taken(self.data, order, threads), self.data.labels[order]
             order = np.arange(len(order), dtype=np.int32)
-        self.kernels.run_convnet(
+        self.kernels.run_units(
             self.path,
             self.shape,
             threads,

@@ -1,7 +1,7 @@
 // The backward pass of the first convolution, which needs only the kernel's gradient. It has too few inputs for
 // Winograd to pay, so it multiplies each pooled output's gradient by the 3 x 3 pixels around the window's winner.
 
-INLINE bool uses_patches(const Block& first) { return first.pool > 2; }
+INLINE bool uses_patches(const Unit& first) { return first.pool > 2; }
 
 // A run of windows along one row, for one input channel, one output channel and one vector of images.
 struct WindowRun {
@@ -64,13 +64,13 @@ NOINLINE void gradient_by_lanes(const Images& input, const Pool& pool, const Ima
 
 // output_gradient [side / pool][side / pool][out] -> kernel_gradient [out][first_gradient_row]. `input` has a border
 // of zeros.
-void first_convolution_backward(const Block& block, const Images& input, const Pool& pool,
+void first_convolution_backward(const Unit& unit, const Images& input, const Pool& pool,
                                 const Images& output_gradient, float* kernel_gradient, const ConvolutionRoom& room) {
-  if (uses_patches(block)) return gradient_by_patches(block, input, pool, output_gradient, kernel_gradient, room);
-  (block.pool == 1 ? gradient_by_lanes<1> : gradient_by_lanes<2>)(input, pool, output_gradient, room);
+  if (uses_patches(unit)) return gradient_by_patches(unit, input, pool, output_gradient, kernel_gradient, room);
+  (unit.pool == 1 ? gradient_by_lanes<1> : gradient_by_lanes<2>)(input, pool, output_gradient, room);
   const float* sums = room.lane_sums;
-  for (int output = 0; output < block.outputs; output++, kernel_gradient += first_gradient_row(block)) {
-    for (int weight = 0; weight < 9 * block.inputs; weight++, sums += CHUNK) {
+  for (int output = 0; output < unit.outputs; output++, kernel_gradient += first_gradient_row(unit)) {
+    for (int weight = 0; weight < 9 * unit.inputs; weight++, sums += CHUNK) {
       kernel_gradient[weight] = tree<CHUNK>(sums);
     }
   }

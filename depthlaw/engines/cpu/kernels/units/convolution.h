@@ -45,16 +45,16 @@ void convolution_forward(const Images& input, const KernelPoints& kernel, const 
 
 // output_gradient [side / pool][side / pool][out] -> input_gradient [side][side][in], and the kernel's gradient.
 // `input` is read through a ReLU, and its gradient is the one at that ReLU's output.
-NOINLINE void convolution_backward(const Block& block, const Images& input, const KernelPoints& turned,
+NOINLINE void convolution_backward(const Unit& unit, const Images& input, const KernelPoints& turned,
                                    const Pool& pool, const Images& output_gradient, const Images& input_gradient,
                                    float* kernel_gradient, const ConvolutionRoom& room) {
   const auto transform = pool.size == 1 ? tile_to_points<Reading::Plain> : tile_to_points<Reading::Unpooled>;
-  const TilePoints points = TilePoints::of(room.points, block.outputs);
+  const TilePoints points = TilePoints::of(room.points, unit.outputs);
   each_band(input.side, input.side, room.stop, [&](const Band& band) LAMBDA {
     for (int i = 0; i < band.count; i++) transform(output_gradient, pool, band.tiles[i], room.zeros, points.from(i));
     convolve_band(band, turned, points, Pool{1, 0, 0, nullptr}, input_gradient, room);
-    add_band_gradient({block, band, input, points}, kernel_gradient, room);
-    add_band_lane_sums({block, band, input, points}, room);
+    add_band_gradient({unit, band, input, points}, kernel_gradient, room);
+    add_band_lane_sums({unit, band, input, points}, room);
   });
-  finish_lane_sums(block, room.lane_sums, kernel_gradient);
+  finish_lane_sums(unit, room.lane_sums, kernel_gradient);
 }

@@ -17,14 +17,14 @@ INLINE ptrdiff_t spread_point_stride(int tiles, int vectors) { return tiles * CH
 
 // The kernel's gradient puts the input channels in the lanes, 16 at a time. When only a few are left over, it is
 // quicker to keep the images in the lanes for them. This counts those channels, and so fixes the order of their sums.
-INLINE int leftover_inputs(const Block& block) {
-  const int left = block.inputs % 16;
-  return left <= (block.side > 4 ? 8 : 2) ? left : 0;
+INLINE int leftover_inputs(const Unit& unit) {
+  const int left = unit.inputs % 16;
+  return left <= (unit.side > 4 ? 8 : 2) ? left : 0;
 }
 
 // These are the two factors of a kernel's gradient over one band.
 struct GradientFactors {
-  const Block& block;
+  const Unit& unit;
   const Band& band;
   const Images& input;
   TilePoints gradients;  // These are the gradients at the convolution's output.
@@ -33,8 +33,8 @@ struct GradientFactors {
 // Adds a band's share to a kernel's gradient, [out][column][row][in padded to 16], except for the leftover inputs.
 void add_band_gradient(const GradientFactors& factors, float* gradient, const ConvolutionRoom& room) {
   const Band& band = factors.band;
-  const ptrdiff_t width = round_up(factors.block.inputs, 16);
-  const int all_vectors = divide_up(factors.block.inputs - leftover_inputs(factors.block), LANES);
+  const ptrdiff_t width = round_up(factors.unit.inputs, 16);
+  const int all_vectors = divide_up(factors.unit.inputs - leftover_inputs(factors.unit), LANES);
   each_piece(all_vectors, MOST_VECTORS, [&](int start, int vectors) LAMBDA {
     const ptrdiff_t stride = spread_point_stride(band.count, vectors);
     for (int tile = 0; tile < band.count; tile++) {
@@ -44,7 +44,7 @@ void add_band_gradient(const GradientFactors& factors, float* gradient, const Co
                                vectors * LANES);
       }
     }
-    each_piece(factors.block.outputs, most_rows(vectors), [&](int channel, int rows) LAMBDA {
+    each_piece(factors.unit.outputs, most_rows(vectors), [&](int channel, int rows) LAMBDA {
       const ImageProducts products = {factors.gradients.from_channel(channel), room.spread, stride, band.tiles,
                                       band.tiles + band.count};
       run_products<1>(products, rows, vectors, room.results);
@@ -59,14 +59,14 @@ void add_band_gradient(const GradientFactors& factors, float* gradient, const Co
 // Adds a band's share to the lane sums, which are packs in the order [out][column][row][leftover input].
 void add_band_lane_sums(const GradientFactors& factors, const ConvolutionRoom& room) {
   const Band& band = factors.band;
-  const int leftover = leftover_inputs(factors.block);
+  const int leftover = leftover_inputs(factors.unit);
   const TilePoints spread = TilePoints::of(room.spread, leftover);
   for (int tile = 0; leftover && tile < band.count; tile++) {
-    spread_tile({factors.input, band.tiles[tile], factors.block.inputs - leftover, room.zeros}, leftover,
+    spread_tile({factors.input, band.tiles[tile], factors.unit.inputs - leftover, room.zeros}, leftover,
                 spread.from(tile));
   }
   each_piece(leftover, MOST_VECTORS, [&](int input, int vectors) LAMBDA {
-    each_piece(factors.block.outputs, most_rows(vectors), [&](int channel, int rows) LAMBDA {
+    each_piece(factors.unit.outputs, most_rows(vectors), [&](int channel, int rows) LAMBDA {
       for (int lane = 0; lane < CHUNK; lane += LANES) {
         const LaneProducts products = {factors.gradients.from_channel(channel, lane), spread.from_channel(input, lane),
                                        band.tiles, band.tiles + band.count};
@@ -81,10 +81,10 @@ void add_band_lane_sums(const GradientFactors& factors, const ConvolutionRoom& r
 }
 
 // Adds up the images of each lane sum, which completes the kernel's gradient.
-void finish_lane_sums(const Block& block, const float* sums, float* gradient) {
-  const int leftover = leftover_inputs(block);
-  for (int tap = 0; leftover && tap < 9 * block.outputs; tap++, gradient += round_up(block.inputs, 16)) {
-    for (int input = block.inputs - leftover; input < block.inputs; input++, sums += CHUNK) {
+void finish_lane_sums(const Unit& unit, const float* sums, float* gradient) {
+  const int leftover = leftover_inputs(unit);
+  for (int tap = 0; leftover && tap < 9 * unit.outputs; tap++, gradient += round_up(unit.inputs, 16)) {
+    for (int input = unit.inputs - leftover; input < unit.inputs; input++, sums += CHUNK) {
       gradient[input] = tree<CHUNK>(sums);
     }
   }
