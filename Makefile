@@ -18,8 +18,8 @@ install:
 test:
 	$(NEEDS) $(EVERY_COMMAND) dev nvrtc
 	@# TensorFlow gets a process of its own, and no GPU whose memory it could take.
-	CUDA_VISIBLE_DEVICES=-1 $(BIN)/pytest tests/test_keras.py
-	OMP_WAIT_POLICY=passive $(BIN)/pytest --ignore tests/test_keras.py --numprocesses auto --maxprocesses 4 --dist loadfile
+	CUDA_VISIBLE_DEVICES=-1 $(BIN)/pytest tests/engines/test_keras.py
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --ignore tests/engines/test_keras.py --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint:
 	$(NEEDS) $(EVERY_COMMAND) dev nvrtc

@@ -19,7 +19,7 @@ from depthlaw.engines.choice import choose_engine
 from depthlaw.engines.layout import Layout
 from depthlaw.errors import DepthlawError
 from depthlaw.model.stack import Stack
-from depthlaw.settings.request import load_config
+from depthlaw.settings.request import load_request
 from depthlaw.settings.sweep import SweepConfig
 from depthlaw.support import machine
 
@@ -123,7 +123,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--limit", type=float, default=300, metavar="SECONDS", help="for each contender on a GPU")
     arguments = parser.parse_args(argv)
     try:
-        engine, config = choose_engine(arguments.device)[0], load_config(arguments.config)
+        engine, config = choose_engine(arguments.device)[0], load_request(arguments.config).first
     except DepthlawError as error:
         sys.exit(f"error: {error}")
     if not config.n_train:

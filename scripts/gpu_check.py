@@ -42,7 +42,7 @@ def list_steps(engine: str, study: str, data: str | None, folder: Path) -> list[
     given = ["--data", data] if data else []
 
     def pytest(files: str, chosen: str) -> list[str]:
-        paths = [str(ROOT / "tests" / f"test_{name}.py") for name in files.split()]
+        paths = [str(next(ROOT.glob(f"tests/**/test_{name}.py"))) for name in files.split()]
         return [*python, "pytest", "-q", "--require-gpu", *paths, "-k", chosen]
 
     def depthlaw(name: str, words: str) -> list[str]:

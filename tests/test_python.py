@@ -13,10 +13,10 @@ import depthlaw
 from depthlaw.settings.find import FindConfig
 from depthlaw.settings.keywords import with_keywords
 from depthlaw.sweep import sweep
-from tests.formats import npz
 from tests.helpers import SMALL
-from tests.test_own_data import X, Y
-from tests.test_run_tables import RUNS
+from tests.helpers.formats import npz
+from tests.helpers.images import X, Y
+from tests.helpers.run_tables import GROWING_RUNS
 
 FLAGS = {"grids": np.array([4, 7]), "depths": range(1, 4), "lr": np.array([0.02]), "epochs": np.int64(9), "channels": 2}
 
@@ -30,8 +30,8 @@ def test_arrays_are_the_same_data_as_their_file(tmp_path):
 
 
 def test_a_dataframe_of_runs_is_analysed():
-    results = depthlaw.analyse(pandas.DataFrame(RUNS, columns=["n", "depth", "acc"]), size="n")
-    assert results.verdict == "grows" and results.to_pandas().seeds.sum() == len(RUNS)
+    results = depthlaw.analyse(pandas.DataFrame(GROWING_RUNS, columns=["n", "depth", "acc"]), size="n")
+    assert results.verdict == "grows" and results.to_pandas().seeds.sum() == len(GROWING_RUNS)
 
 
 def test_results_show_their_table_and_figure_in_a_notebook(tmp_path):
@@ -53,7 +53,7 @@ def test_bad_arrays_raise_the_one_error(tmp_path, data, message):
 
 def test_errors_name_keywords_and_not_flags(tmp_path):
     results = depthlaw.run_sweep(**SMALL, out=tmp_path / "s")
-    table = pandas.DataFrame(RUNS, columns=["n", "depth", "mystery"])
+    table = pandas.DataFrame(GROWING_RUNS, columns=["n", "depth", "mystery"])
     calls = {
         "Choose another `out`.": lambda: depthlaw.run_sweep(**SMALL | {"epochs": 7}, out=results.folder),
         "n_train must be a whole number": lambda: sweep(n_train="many"),

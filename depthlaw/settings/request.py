@@ -84,11 +84,6 @@ def load_request(config: str | Path | None = None, **flags: Any) -> Request:
     return Request(name, configs, axes, valid_part(SweepConfig, firsts), stored_axes, beside)
 
 
-def load_config(config: str | Path | None = None, **flags: Any) -> SweepConfig:
-    """The first variant of a request."""
-    return load_request(config, **flags).first
-
-
 def _lacked_by(model: Any) -> set[str]:
     try:
         return set(family_named(str(model)).lacking)

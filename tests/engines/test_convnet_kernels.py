@@ -1,0 +1,183 @@
+"""The cpu engine's convnet is held against the float64 reference, and against itself on every path and thread count."""
+
+import threading
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from depthlaw.compute.training import train_epochs
+from depthlaw.data.grids import GridData, ScaledOnDemand
+from depthlaw.engines.base import Progress, StoppedError
+from depthlaw.engines.cpu import units
+from depthlaw.engines.cpu.engine import CpuEngine
+from depthlaw.engines.dense import DenseEngine, DenseNetwork
+from depthlaw.engines.layout import ARITHMETIC
+from depthlaw.model.convnet import Convnet
+from depthlaw.model.weights import initial_weights
+from depthlaw.settings.recipe import Recipe
+from tests.helpers import generic_weights, in_float64, made_up_data, train
+from tests.helpers.engines import EXACT, make_engine
+from tests.helpers.golden import CONVNET_CASES, golden_convnet_hash, stored_hashes
+
+EVERYTHING = {"optimizer": "muon", "flip": True, "shift": 0.3, "label_smoothing": 0.1, "balance": True}
+
+
+def random_case(seed):
+    rng = np.random.default_rng(seed)
+    grid, depth, channels, classes = map(int, rng.integers((2, 1, 1, 2), (30, 6, 14, 20)))
+    downsample, extra_parts = seed % 4 > 0, int(rng.integers(4096))
+    network = Convnet(grid, depth, channels, int(rng.choice([1, 3])), classes, downsample, extra_parts)
+    return network, int(rng.integers(1, 40))
+
+
+ODD = [random_case(seed) for seed in range(8)]
+EXTREME = [
+    (Convnet(2, 2, 1, classes=2), 7),
+    (Convnet(3, 2, 133, 3), 17),
+    (Convnet(7, 2, 45, 4, classes=300), 3),
+    (Convnet(4, 16, 6), 9),
+    (Convnet(67, 1, 5, 3), 2),  # Its pool has a window of 16, and drops three rows and columns.
+    (Convnet(256, 2, 2), 1),
+    (Convnet(3, 2, 4, downsample=False), 131),
+    (Convnet(35, 2, 5, 3, pools_evenly=True), 18),  # Its second block pools by 4, and that of the next by 8.
+    (Convnet(150, 2, 3, pools_evenly=True), 2),
+    (Convnet(13, 5, 6, 3, pools_evenly=True), 17),
+]
+ILL_CONDITIONED = [(Convnet(2, 2, 1, classes=2), 1), (Convnet(4, 64, 2), 2)]
+"""On these even NumPy's float32 gradient is 1% and 11% from the float64 one, so only their bits are compared."""
+
+
+def name(case):
+    return "-".join(f"{block.side}x{block.channels}" for block in case[0].blocks[:5]) + f"-batch{case[1]}"
+
+
+@pytest.fixture(params=[path for path in EXACT if not path.startswith("cuda")])
+def cpu_path(request, monkeypatch):
+    return make_engine(request.param, request, monkeypatch)
+
+
+@pytest.mark.parametrize("case", ODD + EXTREME, ids=name)
+def test_loss_gradient_and_prediction_match_float64(case):
+    network, count = case
+    weights, data = generic_weights(network), made_up_data(network, count)
+    recipe, exact = Recipe(model="convnet", batch=count, label_smoothing=0.2, balance=True), in_float64(weights)
+    batch = (data.images.astype(np.float64), data.labels, 0.2, data.log_shares(network.classes))
+    loss, gradient = DenseNetwork(network).gradient(exact, *batch)
+    trainer = CpuEngine().trainer(network, recipe, data, [weights], Progress())
+    reference = DenseEngine().trainer(network, recipe, data, [exact], Progress())
+    np.testing.assert_array_equal(trainer.predict(), reference.predict())
+
+    # With no correction for the second moment, Adam's first step is 0.1 * rate * gradient / 1e-8.
+    assert trainer.epoch(np.arange(count)[None], np.array([[[1e-2, 0, 0]] * 3]))[0] == pytest.approx(loss, rel=1e-5)
+    after = trainer.weights()[0]
+    for tensor in (each for each in network.tensors if each.rate_group is not None):
+        # Rounding grows with each norm that the gradient passes through.
+        tolerance = 1e-5 * (2 + network.depth) * np.abs(gradient[tensor]).max()
+        found = (exact[tensor] - after[tensor]) / 1e5
+        np.testing.assert_allclose(found, gradient[tensor], rtol=0, atol=tolerance, err_msg=tensor.name)
+
+
+def ragged(case, **changes):
+    """Returns a recipe of two epochs whose last batch is short, and its data."""
+    network, batch = case
+    recipe = Recipe(**{"model": "convnet", "batch": batch, "epochs": 2, "lr": 0.002, "weight_decay": 1} | changes)
+    return recipe, made_up_data(network, batch + -(-batch // 3))
+
+
+def assert_trains_like(other, case, initial, **changes):
+    network, (recipe, data) = case[0], ragged(case, **changes)
+    reference, expected = train(other, network, recipe, data, initial=[initial])
+    trainer, losses = train(CpuEngine(), network, recipe, data)
+    np.testing.assert_allclose(losses, expected, rtol=1e-4)
+    found, wanted = trainer.weights()[0], reference.weights()[0]
+    for tensor in network.tensors:
+        np.testing.assert_allclose(found[tensor], wanted[tensor], rtol=1e-4, atol=3e-5, err_msg=tensor.name)
+
+
+@pytest.mark.parametrize("case", ODD + EXTREME[1:3], ids=name)
+def test_muon_and_every_option_follow_float64(case):
+    assert_trains_like(DenseEngine(), case, in_float64(initial_weights(case[0], 0)), **EVERYTHING)
+
+
+@pytest.mark.parametrize("case", ODD[:2], ids=name)
+def test_adam_and_the_running_moments_follow_float64_past_the_tenth_step(case):
+    assert_trains_like(DenseEngine(), case, in_float64(initial_weights(case[0], 0)), epochs=7, lr=0.0002)
+
+
+@pytest.mark.parametrize("case", ODD[:3], ids=name)
+def test_training_follows_pytorch(case):
+    engine = pytest.importorskip("depthlaw.engines.pytorch.engine").TorchEngine()
+    assert_trains_like(engine, case, initial_weights(case[0], 0), **EVERYTHING)
+
+
+def outcome(engine, case, cores=(1,), data=None):
+    """Trains two epochs, taking each number of cores in turn, and returns the weights' hash, losses and guesses."""
+    network, progress = case[0], Progress()
+    recipe, made_up = ragged(case, **EVERYTHING)
+    trainer = engine.trainer(network, recipe, data or made_up, [initial_weights(network, 0)], progress)
+    epochs, losses = train_epochs(trainer, network, recipe, [0], made_up.n_train), []
+    for progress.cores in (cores[0], cores[-1]):
+        losses += next(epochs).tolist()
+    assert trainer.weights()[0].finite()
+    return trainer.weights()[0].sha256(), losses, trainer.predict().tolist()
+
+
+@pytest.mark.parametrize("case", ODD + EXTREME + ILL_CONDITIONED, ids=name)
+def test_every_path_gives_the_same_bits(cpu_path, case):
+    assert outcome(cpu_path, case) == outcome(CpuEngine(), case)
+
+
+@pytest.mark.parametrize("case", [(ODD[1][0], 70), (EXTREME[1][0], 40), EXTREME[-1]], ids=name)
+def test_any_number_of_threads_gives_the_same_bits(case):
+    alone = outcome(CpuEngine(), case)
+    for cores in ((2,), (3,), (1, 8), (3, 2)):
+        assert outcome(CpuEngine(), case, cores) == alone
+
+
+@pytest.mark.parametrize("case", CONVNET_CASES)
+def test_golden_hashes(cpu_path, case):
+    golden = stored_hashes()
+    assert golden_convnet_hash(cpu_path, case) == golden[ARITHMETIC][case]
+
+
+def test_images_made_on_demand_and_short_calls_give_the_same_bits(monkeypatch):
+    case, made_up = (Convnet(9, 2, 3, 3), 18), made_up_data(Convnet(9, 2, 3, 3), 24)
+    pixels = np.random.default_rng(0).integers(0, 256, (30, 9, 9, 3), np.uint8)
+    on_demand = replace(made_up, source=ScaledOnDemand(pixels, np.arange(29, 5, -1), 9, None, 128.0, 70.0))
+    held = outcome(CpuEngine(), case, data=GridData(on_demand.take(np.arange(24)), made_up.labels, made_up.n_train))
+    monkeypatch.setattr(units, "CALL_PIXELS", 1)
+    assert outcome(CpuEngine(), case, (1, 2), on_demand) == held
+    assert "images" not in vars(on_demand)
+
+
+@pytest.mark.parametrize("tensor", ["layers.0.kernel", "layers.1.bias", "layers.2.kernel", "head"])
+def test_a_nan_is_not_hidden_and_stays_in_its_own_run(cpu_path, tensor):
+    network = Convnet(24, 3, 3)
+    recipe, data = ragged((network, 5), **EVERYTHING)
+    broken = initial_weights(network, 0)
+    broken.tensors[tensor].flat[4] = np.nan
+    trainer, losses = train(cpu_path, network, recipe, data, [0, 1], [broken, initial_weights(network, 1)])
+    assert np.isnan(losses[:, 0]).all() and (trainer.predict()[0] == -1).all()
+    assert trainer.weights()[1].sha256() == train(cpu_path, network, recipe, data, [1])[0].weights()[0].sha256()
+
+
+def test_a_stop_ends_a_step_on_several_threads():
+    network, progress, images = Convnet(64, 8, 32, downsample=False), Progress(), 1 << 16
+    recipe, data = Recipe(model="convnet").model_copy(update={"batch": images}), made_up_data(network, 2)
+    trainer = CpuEngine().trainer(network, recipe, data, [initial_weights(network, 0)], progress)
+    progress.cores = 3
+    threading.Timer(0.3, progress.stop).start()
+    started = time.perf_counter()
+    with pytest.raises(StoppedError):
+        trainer.epoch(np.zeros((1, images), np.int32), np.ones((1, 3, 3)))
+    assert time.perf_counter() - started < 30, "the whole step takes minutes"
+
+
+def test_a_shift_past_the_side_never_reaches_a_kernel():
+    network = Convnet(4, 1, 2)
+    recipe, data = ragged((network, 1))
+    trainer = CpuEngine().trainer(network, recipe, data, [initial_weights(network, 0)], Progress())
+    with pytest.raises(ValueError, match="less than the side"):
+        trainer.epoch(np.zeros((1, 1)), np.ones((1, 3, 3)), np.int16([[[0, -4, 0]]]))

@@ -1,0 +1,106 @@
+"""Files that a format wrote must open, whole, in every later depthlaw. Never regenerate tests/format*."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from depthlaw.data.builtin.fashion import load_sample
+from depthlaw.report.collect import collect
+from depthlaw.sweep import sweep
+from tests.helpers import SMALL, TESTS
+from tests.helpers.formats import clips, oblong_photos
+
+STORED = TESTS / "format1"
+
+
+def test_a_study():
+    (report,) = collect([STORED / "study"]).reports
+    run = report.series.studies[0].runs[7, 2, 0]
+    assert (run.acc, run.test_acc, run.loss, run.hashes.weights[:8]) == (0.2, 0.104, (3.138114,), "4782c831")
+    assert report.arms[0].hits.sum() == 8 and not report.series.missing
+
+
+@pytest.mark.parametrize("suffix", ["", "_0123abcd"])
+def test_a_format_1_study_is_found_in_its_default_folder_extended_and_verified(cli, tmp_path, suffix):
+    """With the suffix, the plain name holds other settings, as after an edit of the config."""
+    folder = (
+        tmp_path
+        / f"results/original_data-sample_split-official_epochs-1_batch-16_channels-2_n_train-60_n_test-40{suffix}"
+    )
+    shutil.copytree(STORED / "study", folder)
+    if suffix:
+        sweep(**SMALL, out=str(folder).removesuffix(suffix))
+    flags = "--data sample --split official --epochs 1 --batch 16 --channels 2 --n-train 60 --n-test 40"
+    assert "1 stored, 1 to train" in " ".join(cli("sweep", *flags.split(), "--grids", 7, "--depths", 2).stdout.split())
+    old, new = (json.loads((folder / f"runs/g7-d2-s{seed}.json").read_text()) for seed in (0, 1))
+    assert (old["format"], old["settings"]) == (new["format"], new["settings"])
+    assert "2 runs gave the stored bits" in cli("verify", folder, "--all").stdout
+
+
+def test_a_format_2_experiment_and_its_models(cli):
+    stored = STORED.with_name("format2")
+    (report,) = collect([stored / "experiment"]).reports
+    assert (
+        report.series.settings.warmup == 0.2 and report.series.choices[7, 2].value == 0.01 and not report.series.missing
+    )
+    assert cli("verify", stored / "experiment", "--all").returncode == 0
+    for name in ("model.onnx", "model.safetensors"):
+        assert json.loads(cli("predict", stored / name, "--data", "sample", "--json").stdout)[
+            "accuracy"
+        ] == pytest.approx(0.6285, abs=1e-3)
+
+
+def test_a_format_3_study_and_its_models(cli):
+    stored = STORED.with_name("format3")
+    (report,) = collect([stored / "study"]).reports
+    settings, (run,) = report.series.settings, report.series.all_runs()
+    assert (settings.model, settings.split, settings.optimizer, run.score) == ("convnet", "stratified", "muon", 0.75)
+    assert cli("verify", stored / "study", "--all").returncode == 0
+    for name in ("model.onnx", "model.safetensors"):
+        found = json.loads(cli("predict", stored / name, "--data", "sample", "--json").stdout)
+        assert found["accuracy"] == pytest.approx(0.7537, abs=1e-3)
+
+
+def test_a_format_3_folder_from_find(cli):
+    stored = STORED.with_name("format3") / "find"
+    (report,) = collect([stored]).reports
+    assert report.final.run.settings.horizons == ((0, 6), (1, 2)) and report.final.scores.test_acc == 0.778
+    assert cli("verify", stored, "--all").returncode == cli("export", stored).returncode == 0
+    found = json.loads(cli("predict", stored, "--data", "sample", "--json").stdout)
+    assert found["accuracy"] == pytest.approx(0.795, abs=1e-3)
+
+
+def test_a_checkpoint_and_an_index():
+    pytest.importorskip("torch")
+    from depthlaw.resnet.encoder import embed, load_encoder
+    from depthlaw.resnet.evaluate import evaluate
+    from depthlaw.resnet.retrieval import load_index
+
+    assert evaluate(STORED / "net", device="cpu").accuracy == pytest.approx(0.515, abs=0.002)
+    encoder, index = load_encoder(str(STORED / "net")), load_index(STORED / "index.safetensors")
+    assert encoder.fingerprint() == index.record.fingerprint and index.names[3] == "image 3 (T-shirt/top)"
+    np.testing.assert_allclose(embed(encoder, load_sample().images[:4], "cpu"), index.embeddings, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["icons", "deep"])
+def test_a_format_3_study_of_cropped_photos_verifies_extends_and_exports(cli, tmp_path, name):
+    sample = load_sample()
+    oblong_photos(tmp_path / name, sample.images[::50, ..., 0], sample.labels[::50], deep=name == "deep")
+    shutil.copytree(STORED.with_name("format3") / name, tmp_path / "s")
+    flags = f"--data {name} --grids 7 --depths 2 --epochs 8 --batch 16 --channels 4 --lr 0.01 --out s".split()
+    assert "1 stored, 1 to train" in " ".join(cli("sweep", *flags).stdout.split())
+    assert "2 runs gave the stored bits" in cli("verify", "s", "--all", "--data", name).stdout
+    assert "cut out its centre" in " ".join(cli("export", "s", "--depth", 2).stdout.split())
+    assert "other settings: data is" in cli("sweep", *flags, "--fit", "squeeze").stderr
+
+
+def test_a_format_4_study_of_sequences_and_its_model(cli, tmp_path):
+    stored, (x, y, _) = STORED.with_name("format4"), clips()
+    np.savez(tmp_path / "clips.npz", x=x, y=y)
+    (report,) = collect([stored / "study"]).reports
+    assert (report.series.settings.split, len(set(report.arms[0].groups))) == ("separated", 13)
+    assert cli("verify", stored / "study", "--data", "clips.npz").returncode == 0
+    found = json.loads(cli("predict", stored / "model.onnx", "--data", "clips.npz", "--json").stdout)
+    assert found["accuracy"] == pytest.approx(0.6925, abs=3e-3)
