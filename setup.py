@@ -11,7 +11,7 @@ setup(
         Extension(
             "depthlaw.engines.cpu._kernels",
             sources=sorted(glob(f"{KERNELS}/*.cpp")),
-            depends=sorted([*glob(f"{KERNELS}/**/*.h", recursive=True), "depthlaw/engines/arithmetic.h"]),
+            depends=sorted([*glob(f"{KERNELS}/**/*.h", recursive=True), *glob("depthlaw/engines/*.h")]),
             define_macros=[("Py_LIMITED_API", "0x030B0000"), ("PY_SSIZE_T_CLEAN", None)],
             # These follow the user's CFLAGS, so that nothing there can change the bits.
             extra_compile_args=[

@@ -93,7 +93,7 @@ def train_epochs(
     movers = [epoch_moves(recipe, network.grid, seed, images) for seed in seeds]
     for rates in epoch_rates(recipe, images, network.features, horizon):
         orders = np.stack([next(shuffle) for shuffle in shuffles])
-        if recipe.flip or recipe.shift:
+        if recipe.moves_images():
             moves = np.stack([next(mover)[order] for mover, order in zip(movers, orders, strict=True)])
             yield cast(MovingTrainer, trainer).epoch(orders, rates, moves)
         else:

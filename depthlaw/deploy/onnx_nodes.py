@@ -65,7 +65,7 @@ class NodeWriter:
             match waiting:
                 case [PlainConvolution() as convolution, BatchNorm() as norm, *waiting]:
                     x = self._folded(convolution, norm, x)
-                case [PlainConvolution() as convolution, MaxPool() as pool, BatchNorm() as norm, ReLU(), *waiting]:
+                case [PlainConvolution() as convolution, MaxPool() as pool, BatchNorm(gain=None) as norm, ReLU(), *waiting]:
                     # A ReLU gives the same before the pool, where runtimes fuse it and 8 bits cover half the range.
                     x = self._layer(pool, self.node("Relu", self._folded(convolution, norm, x)))
                 case [AveragePool() as pool, LinearHead() as head, *waiting] if _repeats_in_halves(pool):
@@ -75,14 +75,16 @@ class NodeWriter:
         return x
 
     def _folded(self, convolution: PlainConvolution, norm: BatchNorm, x: str) -> str:
-        """The norm scales each channel by a positive number, so it may as well come before a max-pool."""
-        bias, mean, variance = (self.weights[tensor].astype(np.float64) for tensor in norm.tensors)
-        scale = 1 / np.sqrt(variance + NORM_EPSILON)
+        """A norm with no gain scales each channel by a positive number, so it may as well come before a max-pool."""
+        *gain, bias, mean, variance = (self.weights[tensor].astype(np.float64) for tensor in norm.tensors)
+        scale = np.prod(gain, axis=0) / np.sqrt(variance + NORM_EPSILON)
         filters = self.constant(convolution.kernel.name, self.weights[convolution.kernel] * scale[:, None, None, None])
         return self._convolution(convolution, x, filters, self.constant(norm.bias.name, bias - mean * scale))
 
     def _convolution(self, layer: Convolution, *inputs: str) -> str:
-        shape = {"kernel_shape": [layer.size] * 2, "pads": [layer.padding] * 4, "dilations": [layer.dilation] * 2}
+        (above, below), groups = layer.padding, layer.input.channels * layer.size**2 // layer.fan_in
+        shape = {"kernel_shape": [layer.size] * 2, "pads": [above, above, below, below], "dilations": [layer.dilation] * 2}
+        shape |= {"strides": [layer.stride] * 2, "group": groups}
         return self.node("Conv", *inputs, **shape)
 
     def _averaged_head(self, pool: AveragePool, head: LinearHead, x: str) -> str:
@@ -120,7 +122,7 @@ class NodeWriter:
             case ReLU():
                 return self.node("Relu", x)
             case Residual():
-                return self.node("Add", self.layers(layer.branch, x), x)
+                return self.node("Add", self.layers(layer.branch, x), self.layers(layer.shortcut, x))
             case GlobalAveragePool():
                 return self.node("GlobalAveragePool", x)
             case LinearHead():

@@ -11,6 +11,8 @@ from depthlaw.model.network import Network
 from depthlaw.model.weights import ModuleState, Weights
 from depthlaw.settings.recipe import ENGINE_SETTINGS, Recipe
 
+UNITS = "units"
+
 
 class StoppedError(Exception):
     """A worker raises this once its `Progress` has been told to stop."""
@@ -49,17 +51,17 @@ class Trainer(Protocol):
 
 
 class MovingTrainer(Trainer, Protocol):
-    """An engine that implements `flip` and `shift` has such a trainer. No other is ever given moves."""
+    """An engine that implements `flip`, `shift`, `erase` and `light` has such a trainer. No other is ever given moves."""
 
     def epoch(self, orders: np.ndarray, rates: np.ndarray, moves: np.ndarray | None = None) -> np.ndarray:
-        """Also makes the `moves`, which are int16 [run, place in the order, 3], as `model.moves` describes them."""
+        """Also makes the `moves`, which are int16 [run, place in the order, number], as `model.moves` describes them."""
 
 
 class Engine(Protocol):
     name: str
     implements: frozenset[str]
-    """This names the settings that the engine supports, among those that are declared with `engine=True`. It may also
-    name a model, which the engine then trains with all of that model's settings."""
+    """This names the settings that the engine supports, among those that are declared with `engine=True`. With `UNITS`, it
+    also trains each family that is made of units, with all of that family's settings."""
 
     def hardware(self) -> str: ...
 
@@ -93,7 +95,7 @@ def cannot_train(engines: str, what: str) -> DepthlawError:
 
 def unimplemented(recipe: Recipe, implements: frozenset[str]) -> list[str]:
     """Lists the recipe's settings that an engine with this `implements` would ignore, with any model first."""
-    if recipe.model in implements:
+    if recipe.family.is_made_of_units and UNITS in implements:
         return []
     lacking = [key for key in recipe.changed() if key in ENGINE_SETTINGS and key not in implements]
     return sorted(lacking, key=lambda key: key != "model")

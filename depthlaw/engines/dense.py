@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from depthlaw.data.grids import GridData
-from depthlaw.engines.base import Progress, cannot_train
+from depthlaw.engines.base import UNITS, Progress, cannot_train
 from depthlaw.engines.cuda.device import gpu_free_bytes, gpu_name
 from depthlaw.engines.dense_layers import (
     Backward,
@@ -47,6 +47,7 @@ from depthlaw.model.layers import (
 )
 from depthlaw.model.moves import moved
 from depthlaw.model.network import Network
+from depthlaw.model.schedule import KERNELS
 from depthlaw.model.tensors import Array
 from depthlaw.model.weights import Weights
 from depthlaw.settings.recipe import ENGINE_SETTINGS
@@ -191,7 +192,8 @@ class DenseNetwork:
             case ReLU():
                 return relu(x, self.xp)
             case Residual():
-                return residual(x, *self._through(layer.branch, weights, matrices, x, training))
+                paths = (layer.branch, layer.shortcut)
+                return residual(*(self._through(path, weights, matrices, x, training) for path in paths))
             case GlobalAveragePool():
                 return global_average_pool(layer, x)
             case LinearHead():
@@ -227,12 +229,12 @@ class DenseTrainer:
         self.dtype = initial[0].arrays()[0].dtype
         self.log_shares = model.xp.asarray(data.log_shares(model.layers[-1].output.size)) if recipe.balance else 0
         convolutions = [layer for layer in flattened(model.layers) if isinstance(layer, Convolution)]
-        by_muon = convolutions if recipe.optimizer == "muon" else []
+        by_muon = [each for each in convolutions if recipe.optimizer == "muon" and each.kernel.rate_group == KERNELS]
         self.runs = [Optimiser(model.tensors, weights.map(model.xp.array), by_muon) for weights in initial]
 
     def _images(self, indices: np.ndarray, moves: np.ndarray | None = None) -> Array:
-        images = self.data.take(indices)
-        return self.model.xp.asarray(images if moves is None else moved(images, moves), self.dtype)
+        images = self.data.take(indices).astype(self.dtype)
+        return self.model.xp.asarray(images if moves is None else moved(images, moves, np.arange(max(images.shape))))
 
     def _to_host(self, array: Array) -> np.ndarray:
         return np.array(array) if self.model.xp is np else array.get()
@@ -270,7 +272,7 @@ class DenseTrainer:
 
 class DenseEngine:
     name = "dense"
-    implements = ENGINE_SETTINGS - {"model", "kernel", "dilation"} | {"convnet"}
+    implements = ENGINE_SETTINGS - {"model", "kernel", "dilation"} | {UNITS}
 
     def __init__(self, xp: ModuleType = np) -> None:
         self.xp = xp

@@ -29,22 +29,27 @@ def plain_convolution(
     layer: PlainConvolution, weights: Weights, x: Array, first: bool, xp: ModuleType
 ) -> tuple[Array, Backward]:
     """Multiplies the kernel by the window of each position. The `first` layer's input needs no gradient."""
-    _, rows, columns = layer.input
-    edge, kernel = layer.padding, weights[layer.kernel].reshape(layer.channels, -1)
-    padded = xp.pad(x.reshape(len(x), *layer.input), [(0, 0), (0, 0), (edge, edge), (edge, edge)])
+    (_, rows, columns), step = layer.output, layer.stride
+    kernel = weights[layer.kernel].reshape(layer.groups, -1, layer.fan_in)
+    padded = xp.pad(x.reshape(len(x), *layer.input), [(0, 0), (0, 0), layer.padding, layer.padding])
     offsets = range(0, layer.window, layer.dilation)
-    taps = [(..., slice(down, down + rows), slice(right, right + columns)) for down in offsets for right in offsets]
-    windows = xp.stack([padded[tap] for tap in taps], axis=2).reshape(len(x), layer.fan_in, -1)
+    taps = [
+        (..., slice(down, down + rows * step, step), slice(right, right + columns * step, step))
+        for down in offsets
+        for right in offsets
+    ]
+    windows = xp.stack([padded[tap] for tap in taps], axis=2).reshape(len(x), layer.groups, layer.fan_in, -1)
 
     def backward(d_y: Array, gradient: Weights) -> Array:
-        d_y = d_y.reshape(len(x), layer.channels, -1)
-        gradient[layer.kernel] = (d_y @ windows.swapaxes(1, 2)).sum(axis=0).reshape(layer.kernel.shape)
+        d_y = d_y.reshape(len(x), layer.groups, -1, rows * columns)
+        gradient[layer.kernel] = (d_y @ windows.swapaxes(2, 3)).sum(axis=0).reshape(layer.kernel.shape)
         if first:
             return None
-        d_windows, d_padded = (kernel.T @ d_y).reshape(len(x), -1, len(taps), rows, columns), xp.zeros_like(padded)
+        d_windows = (kernel.swapaxes(1, 2) @ d_y).reshape(len(x), -1, len(taps), rows, columns)
+        d_padded, edge = xp.zeros_like(padded), layer.padding[0]
         for index, tap in enumerate(taps):
             d_padded[tap] += d_windows[:, :, index]
-        return d_padded[..., edge : edge + rows, edge : edge + columns].reshape(len(x), -1)
+        return d_padded[..., edge : edge + layer.input.rows, edge : edge + layer.input.columns].reshape(len(x), -1)
 
     return (kernel @ windows).reshape(len(x), -1), backward
 
@@ -83,15 +88,17 @@ def batch_norm(layer: BatchNorm, weights: Weights, x: Array, training: bool, xp:
     mean = chunk_means(x) if training else weights[layer.mean][:, None]
     variance = chunk_means((x - mean) ** 2) if training else weights[layer.variance][:, None]
     deviation = xp.sqrt(variance + NORM_EPSILON)
-    normed = (x - mean) / deviation
+    normed, gain = (x - mean) / deviation, weights[layer.gain][:, None] if layer.gain else 1
 
     def backward(d_y: Array, gradient: Weights) -> Array:
         d_y = d_y.reshape(x.shape)
+        if layer.gain:
+            gradient[layer.gain] = (d_y * normed).sum(axis=(0, 2))
         gradient[layer.bias] = d_y.sum(axis=(0, 2))
         gradient[layer.mean], gradient[layer.variance] = mean.mean(axis=(0, 2)), variance.mean(axis=(0, 2))
-        return ((d_y - chunk_means(d_y) - normed * chunk_means(d_y * normed)) / deviation).reshape(len(x), -1)
+        return (gain * (d_y - chunk_means(d_y) - normed * chunk_means(d_y * normed)) / deviation).reshape(len(x), -1)
 
-    return (normed + weights[layer.bias][:, None]).reshape(len(x), -1), backward
+    return (gain * normed + weights[layer.bias][:, None]).reshape(len(x), -1), backward
 
 
 def layer_norm(layer: LayerNorm, weights: Weights, x: Array, xp: ModuleType) -> tuple[Array, Backward]:
@@ -117,11 +124,11 @@ def relu(x: Array, xp: ModuleType) -> tuple[Array, Backward]:
     return xp.maximum(x, 0), backward
 
 
-def residual(x: Array, branch: Array, branch_backward: Backward) -> tuple[Array, Backward]:
+def residual(branch: tuple[Array, Backward], shortcut: tuple[Array, Backward]) -> tuple[Array, Backward]:
     def backward(d_y: Array, gradient: Weights) -> Array:
-        return branch_backward(d_y, gradient) + d_y
+        return branch[1](d_y, gradient) + shortcut[1](d_y, gradient)
 
-    return branch + x, backward
+    return branch[0] + shortcut[0], backward
 
 
 def global_average_pool(layer: GlobalAveragePool, x: Array) -> tuple[Array, Backward]:

@@ -1,22 +1,20 @@
 """The convnet is the family for practical use: its layers get smaller and wider, and its depth is still one number."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
 from depthlaw.model.family import Family, Guide
 from depthlaw.model.layered import LayeredNetwork, Stage
-from depthlaw.model.layers import AveragePool, BatchNorm, Layer, LinearHead, MaxPool, PlainConvolution, ReLU, Shape
+from depthlaw.model.layers import AveragePool, BatchNorm, Layer, LinearHead, MaxPool, PlainConvolution, ReLU, Residual, Shape
 from depthlaw.model.network import Sight
-from depthlaw.model.widths import MOST_FITTED_CHANNELS, REMEMBERED_NETWORKS, fitted, most_channels, share_of_targets
+from depthlaw.model.widths import CHANNEL_PARTS, filled, fitted, share_of_targets
 from depthlaw.settings.recipe import MUON_LR, Recipe
 
 LARGEST_LAST_SIDE = 5
 """Sides halve until they are no larger than this."""
 AVERAGED_SIDE = 4
 """Without downsampling, the head reads the last layer averaged to this side."""
-CHANNEL_PARTS = 1 << 12
-"""The step from one value of `channels` to the next is divided into this many parts."""
 LEAST_SHARE_OF_TARGET = 0.85
 
 
@@ -33,9 +31,12 @@ class Block(NamedTuple):
     channels: int
     pool: int
     """This is the window and the stride of the max-pool. With 1 there is none."""
+    has_shortcut: bool = False
 
     def layers(self) -> tuple[Layer, ...]:
-        convolution = PlainConvolution(Shape(self.inputs, self.side, self.side), self.channels)
+        convolution = PlainConvolution(shape := Shape(self.inputs, self.side, self.side), self.channels)
+        if self.has_shortcut:
+            return Residual(shape, (convolution, BatchNorm(shape, initial_gain=0))), ReLU(shape)
         pool = MaxPool(convolution.output, self.pool)
         return convolution, *([pool] if self.pool > 1 else []), BatchNorm(pool.output), ReLU(pool.output)
 
@@ -53,13 +54,19 @@ class Convnet(LayeredNetwork):
     """The blocks after the first are widened as if `channels` were larger by this many `CHANNEL_PARTS`."""
     pools_evenly: bool = False
     """If this is set, the halvings are spread evenly over the blocks, and the last block ends in one."""
+    residual: bool = False
+    """If this is set, each block but the first that keeps its shape adds its input, and starts as that shortcut."""
 
     @classmethod
     def of(cls, recipe: Recipe, grid: int, depth: int, inputs: int, classes: int) -> "Convnet":
         """Returns the convnet that a recipe trains at this grid and depth."""
         convnet = cls(grid, depth, recipe.as_stored()["channels"] or 1, inputs, classes, recipe.downsample)
-        convnet = replace(convnet, pools_evenly=recipe.pooling == "even")
-        return _filling(convnet, recipe.values_target, recipe.macs_target)
+        convnet = replace(convnet, pools_evenly=recipe.pooling == "even", residual=recipe.residual)
+        targets = recipe.values_target, recipe.macs_target
+        whole = fitted(convnet, *targets)
+        # Without downsampling all the blocks keep one width, unless that leaves much of the target unused.
+        keeps_one_width = not recipe.downsample and share_of_targets(whole, *targets) >= LEAST_SHARE_OF_TARGET
+        return whole if depth == 1 or keeps_one_width else filled(whole, *targets)
 
     @property
     def model(self) -> str:
@@ -85,11 +92,13 @@ class Convnet(LayeredNetwork):
         halvings, blocks = self._halvings(), list[Block]()
         for index in range(self.depth):
             multiple = 1 << max(0, halvings[index] - 1)
-            # Each block rounds up at a different point, so the cost grows in small steps.
-            extra = (multiple * self.extra_parts + index * CHANNEL_PARTS // self.depth) // CHANNEL_PARTS
+            # Each block rounds up at a different point, so the cost grows in small steps. Shortcuts need equal widths.
+            turn = halvings.index(halvings[index]) if self.residual else index
+            extra = (multiple * self.extra_parts + turn * CHANNEL_PARTS // self.depth) // CHANNEL_PARTS
             inputs, extra = (blocks[-1].channels, extra) if blocks else (self.inputs, 0)
-            pool = 1 << (halvings[index + 1] - halvings[index])
-            blocks.append(Block(self.grid >> halvings[index], inputs, multiple * self.channels + extra, pool))
+            pool, channels = 1 << (halvings[index + 1] - halvings[index]), multiple * self.channels + extra
+            has_shortcut = self.residual and index > 0 and (inputs, pool) == (channels, 1)
+            blocks.append(Block(self.grid >> halvings[index], inputs, channels, pool, has_shortcut))
         return tuple(blocks)
 
     def stages(self) -> list[Stage]:
@@ -102,34 +111,12 @@ class Convnet(LayeredNetwork):
         pool = AveragePool(last, AVERAGED_SIDE)
         return [pool, LinearHead(pool.output, self.classes)]
 
-    @cached_property
-    def activations(self) -> int:
-        return sum(block.channels * block.side**2 for block in self.blocks)
-
-
-@lru_cache(REMEMBERED_NETWORKS)
-def _filling(convnet: Convnet, values_target: int | None, macs_target: int | None) -> Convnet:
-    """Returns the convnet with the most channels that the target allows, and later blocks that use up the rest of it.
-
-    A convnet that does not downsample keeps one width for all its blocks, unless that leaves much of the target unused.
-    """
-    whole = fitted(convnet, values_target, macs_target)
-    if not (values_target or macs_target) or not whole.channels or whole.depth == 1:
-        return whole
-
-    def used(parts: int) -> float:
-        return share_of_targets(replace(whole, extra_parts=parts), values_target, macs_target)
-
-    if not whole.downsample and used(0) >= LEAST_SHARE_OF_TARGET:
-        return whole
-    parts = most_channels(lambda parts: used(parts) <= 1, MOST_FITTED_CHANNELS)
-    return replace(whole, extra_parts=parts)
-
 
 class ConvnetFamily(Family):
     name = "convnet"
-    own_settings = ("downsample", "pooling")
+    own_settings = ("downsample", "pooling", "residual")
     format = 3
+    is_made_of_units = True
     guide = Guide(
         recipe={"optimizer": "muon", "lr": MUON_LR, "schedule": "linear", "warmup": 0.1, "head_lr": "scaled"}
         | {"flip": True, "shift": 0.05, "label_smoothing": 0.1},

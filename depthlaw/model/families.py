@@ -3,7 +3,9 @@
 from depthlaw.model.code import ModelCode
 from depthlaw.model.convnet import ConvnetFamily
 from depthlaw.model.family import Family
-from depthlaw.model.module_network import PlainFamily, ResNetFamily, UsersFamily
+from depthlaw.model.mobile import MobileFamily
+from depthlaw.model.module_network import UsersFamily
+from depthlaw.model.resnet import PlainFamily, ResNetFamily
 from depthlaw.model.network import Counts, Network
 from depthlaw.model.pretrained import PretrainedFamily
 from depthlaw.model.stack import StackFamily
@@ -12,6 +14,7 @@ from depthlaw.settings.recipe import Recipe
 FAMILIES: tuple[type[Family], ...] = (
     StackFamily,
     ConvnetFamily,
+    MobileFamily,
     ResNetFamily,
     PlainFamily,
     PretrainedFamily,

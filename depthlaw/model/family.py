@@ -57,6 +57,11 @@ class Family(ABC):
     format: ClassVar[int] = 4
     """This is the first result format that can hold a study of the family."""
 
+    new_study_defaults: ClassVar[Mapping[str, Any]] = {}
+    """A new study has these settings unless it is told otherwise. Stored studies that lack them keep their own."""
+
+    is_made_of_units: ClassVar[bool] = False
+    """Whether its layers lower to units, so that the fast engines train it with every setting that it has."""
     has_uniform_layers: ClassVar[bool] = False
     """Whether a shallow network takes as long for each MAC as a deep one, so that it can be timed in its place."""
     needs_images_in_memory: ClassVar[bool] = False
@@ -83,6 +88,10 @@ class Family(ABC):
     def has(cls, model: str) -> bool:
         """Says whether a value of the `model` setting names this family."""
         return model == cls.name
+
+    def for_recipe(self, recipe: Recipe) -> "Family":
+        """Returns the family that trains a recipe of this model, which is this one unless a setting changes its kind."""
+        return self
 
     @abstractmethod
     def network(self, recipe: Recipe, grid: int, depth: int, inputs: int, classes: int) -> Network:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from depthlaw.model.layers import Layer, flattened, named
+from depthlaw.model.layers import Convolution, Layer, flattened, named
 from depthlaw.model.network import Network
 from depthlaw.model.tensors import Tensor
 
@@ -60,6 +60,11 @@ class LayeredNetwork(Network):
         return sum(repeats * layer.macs for layer, repeats in self.repeated_layers())
 
     @cached_property
+    def activations(self) -> int:
+        layers = self.repeated_layers()
+        return sum(repeats * layer.output.size for layer, repeats in layers if isinstance(layer, Convolution))
+
+    @cached_property
     def features(self) -> int:
         return self.head()[-1].input.size
 
@@ -67,7 +72,7 @@ class LayeredNetwork(Network):
     def reach(self) -> int:
         side, spacing = 1, 1
         for block, repeats in self.stages():
-            for layer in list(flattened(block)) * repeats:
+            for layer in list(flattened(block, shortcuts=False)) * repeats:
                 side += (layer.window - 1) * spacing
                 spacing *= layer.stride
         return min(self.grid, side)

@@ -101,12 +101,13 @@ class Convolution(Layer):
         return self.fan_in * self.output.size
 
     @property
-    def padding(self) -> int:
-        return self.dilation * (self.size // 2)
+    def padding(self) -> tuple[int, int]:
+        """Counts the rows of zeros above and below the image, and so also the columns to its left and right."""
+        return self.window // 2, self.window // 2
 
     @property
     def window(self) -> int:
-        return 2 * self.padding + 1
+        return self.dilation * (self.size - 1) + 1
 
     def window_weights(self, kernel: Array) -> Array:
         """Returns the weights inside the window as [out, in, row, column], which is a view of the kernel's values."""
@@ -122,12 +123,36 @@ class Convolution(Layer):
 
 @dataclass(frozen=True)
 class PlainConvolution(Convolution):
-    """This is an ordinary convolution, which has no weight outside its window."""
+    """This is an ordinary convolution, which has no weight outside its window. A stride rounds the side up."""
+
+    stride: int = 1
+    is_centred: bool = False
+    """If this is set, the first window is centred on the first pixel, as PyTorch's ResNets have it. Otherwise the
+    padding is the least that will do, with any odd row at the bottom, as TFLite's SAME has it."""
+
+    @property
+    def output(self) -> Shape:
+        return Shape(self.channels, -(-self.input.rows // self.stride), -(-self.input.columns // self.stride))
+
+    @property
+    def padding(self) -> tuple[int, int]:
+        needed = max(0, (self.output.rows - 1) * self.stride + self.window - self.input.rows)
+        above = self.window // 2 if self.is_centred else needed // 2
+        return above, max(0, needed - above)
+
+    @property
+    def groups(self) -> int:
+        """Counts the equal parts of the input channels, each of which has outputs of its own."""
+        return 1
+
+    @property
+    def fan_in(self) -> int:
+        return self.input.channels // self.groups * self.size**2
 
     @property
     def kernel(self) -> Tensor:
         """The kernel is [out, in, row, column]."""
-        shape = (self.channels, self.input.channels, self.size, self.size)
+        shape = (self.channels, self.input.channels // self.groups, self.size, self.size)
         return Tensor(f"{self.prefix}kernel", shape, KERNELS, HeNormal(self.fan_in))
 
     def window_weights(self, kernel: Array) -> Array:
@@ -135,6 +160,19 @@ class PlainConvolution(Convolution):
 
     def filters(self, kernel: Array) -> Array:
         return kernel
+
+
+@dataclass(frozen=True)
+class DepthwiseConvolution(PlainConvolution):
+    """Convolves each channel by itself. Its kernel trains as gains and biases do, since it is no matrix for Muon."""
+
+    @property
+    def groups(self) -> int:
+        return self.channels
+
+    @property
+    def kernel(self) -> Tensor:
+        return super().kernel._replace(rate_group=OTHERS)
 
 
 @dataclass(frozen=True)
@@ -192,10 +230,19 @@ class AveragePool(Layer):
 
 @dataclass(frozen=True)
 class BatchNorm(Layer):
-    """Standardises each channel and adds a bias to it. It has no gain, so it folds into a convolution through a pool.
+    """Standardises each channel, multiplies it by any gain, and adds a bias to it.
 
     Training uses the mean and the biased variance of `NORM_IMAGES` images. Predicting uses the running moments.
     """
+
+    initial_gain: float | None = None
+    """With None the norm has no gain. Only such a norm can be folded into a convolution through a max-pool."""
+
+    @property
+    def gain(self) -> Tensor | None:
+        if self.initial_gain is None:
+            return None
+        return Tensor(f"{self.prefix}gain", (self.input.channels,), OTHERS, Constant(self.initial_gain))
 
     @property
     def bias(self) -> Tensor:
@@ -211,7 +258,7 @@ class BatchNorm(Layer):
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:
-        return self.bias, self.mean, self.variance
+        return *filter(None, [self.gain]), self.bias, self.mean, self.variance
 
 
 def running_share(step: int) -> float:
@@ -246,9 +293,14 @@ class ReLU(Layer):
 
 @dataclass(frozen=True)
 class Residual(Layer):
-    """Adds its input to the output of a branch of layers, which must keep the input's shape."""
+    """Adds the outputs of a branch and of a shortcut, which both read its input and must end in the same shape."""
 
     branch: tuple[Layer, ...]
+    shortcut: tuple[Layer, ...] = ()
+
+    @property
+    def output(self) -> Shape:
+        return self.branch[-1].output
 
 
 @dataclass(frozen=True)
@@ -295,11 +347,11 @@ class LinearHead(Layer):
         return self.input.rows
 
 
-def flattened(layers: Iterable[Layer]) -> Iterator[Layer]:
-    """Yields the layers in the order in which they run, with each `Residual` replaced by the layers of its branch."""
+def flattened(layers: Iterable[Layer], shortcuts: bool = True) -> Iterator[Layer]:
+    """Yields the layers in turn, with each `Residual` replaced by those of its shortcut, if asked, and its branch."""
     for layer in layers:
         if isinstance(layer, Residual):
-            yield from flattened(layer.branch)
+            yield from flattened((*(layer.shortcut if shortcuts else ()), *layer.branch), shortcuts)
         else:
             yield layer
 
@@ -313,7 +365,7 @@ def named(block: Iterable[Layer], prefix: str) -> list[Layer]:
 
     def renamed(layer: Layer) -> Layer:
         if isinstance(layer, Residual):
-            return replace(layer, branch=tuple(map(renamed, layer.branch)))
+            return replace(layer, branch=tuple(map(renamed, layer.branch)), shortcut=tuple(map(renamed, layer.shortcut)))
         if parts[-1] & (names := {tensor.name for tensor in layer.tensors}):
             parts.append(set())
         parts[-1] |= names

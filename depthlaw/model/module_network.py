@@ -1,4 +1,4 @@
-"""The ResNets and a user's own model are PyTorch modules, whose costs are counted by running them."""
+"""A user's own model is a PyTorch module, and so is a ResNet whose norms take the whole batch."""
 
 import re
 from dataclasses import dataclass, replace
@@ -75,14 +75,6 @@ class ModuleFamily(Family):
 
     def network(self, recipe: Recipe, grid: int, depth: int, inputs: int, classes: int) -> ModuleNetwork:
         return ModuleNetwork(grid, depth, stated_channels(recipe, grid), inputs, classes, self.model)
-
-
-class ResNetFamily(ModuleFamily):
-    name = "resnet"
-
-
-class PlainFamily(ModuleFamily):
-    name = "plain"
 
 
 class UsersFamily(ModuleFamily):

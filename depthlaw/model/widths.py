@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from depthlaw.model.network import Counts, Network
 from depthlaw.settings.recipe import HIDDEN_TARGET, Recipe
 
 MOST_FITTED_CHANNELS = 1 << 30
 REMEMBERED_NETWORKS = 1 << 14
+CHANNEL_PARTS = 1 << 12
+"""The step from one value of `channels` to the next is divided into this many parts."""
 
 AnyNetwork = TypeVar("AnyNetwork", bound=Network)
 
@@ -56,3 +58,18 @@ def fitted(network: AnyNetwork, values_target: int | None, macs_target: int | No
         return share_of_targets(replace(network, channels=channels), values_target, macs_target) <= 1
 
     return replace(network, channels=most_channels(fits, MOST_FITTED_CHANNELS))
+
+
+@lru_cache(REMEMBERED_NETWORKS)
+def filled(network: AnyNetwork, values_target: int | None, macs_target: int | None) -> AnyNetwork:
+    """Returns a fitted network with the most `extra_parts`, which widen its later layers, that the target allows."""
+    if not (values_target or macs_target) or not network.channels:
+        return network
+
+    def widened(parts: int) -> AnyNetwork:
+        return replace(network, **dict[str, Any](extra_parts=parts))
+
+    def fits(parts: int) -> bool:
+        return share_of_targets(widened(parts), values_target, macs_target) <= 1
+
+    return widened(most_channels(fits, MOST_FITTED_CHANNELS))

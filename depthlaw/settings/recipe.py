@@ -41,6 +41,11 @@ def _odd(size: int) -> int:
     return size
 
 
+def in_pixels(length: float, grid: int) -> int:
+    """Returns a `shift` or an `erase` at a grid. A share of the side is rounded to the nearest pixel."""
+    return int(length) if length >= 1 else min(int(length * grid + 0.5), grid - 1)
+
+
 def _pixels_or_share(shift: float) -> int | float:
     if shift > 1 and not shift.is_integer():
         raise ValueError("must be a whole number of pixels, or a share of the side below 1")
@@ -52,8 +57,8 @@ ModelChoice = Annotated[
     AfterValidator(lambda model: family_named(model).model),
     Setting(
         "NAME",
-        "The network: stack (convolutions of one width), convnet (with pooling and batch norm), resnet, plain (resnet "
-        "without shortcuts), a pretrained timm/NAME, or your own FILE.py:FUNCTION.",
+        "The network: stack (convolutions of one width), convnet (with pooling and batch norm), mobile (with depthwise "
+        "layers and shortcuts), resnet, plain (resnet without shortcuts), a pretrained timm/NAME, or your own FILE.py:FUNCTION.",
         axis=True,
         engine=True,
         format=2,
@@ -75,6 +80,8 @@ Dilation = Annotated[
 Epochs = Annotated[Count, Field(le=100_000)]
 Shift = Annotated[float, Field(ge=0, lt=MAX_GRID), REAL, AfterValidator(_pixels_or_share)]
 Metric = Literal["accuracy", "balanced"]
+BlockKind = Literal["basic", "bottleneck"]
+LIGHT_HELP = "Change the brightness and the contrast of training images at random."
 
 
 class Recipe(Options):
@@ -115,8 +122,8 @@ class Recipe(Options):
         Count | None,
         Setting(
             "N",
-            "The channels of every layer at every grid, in place of hidden_target. A convnet's later layers have more.",
-            f"{CHANNELS} for a convnet",
+            "The channels of every layer at every grid, in place of hidden_target. Layers on smaller sides have more.",
+            f"{CHANNELS} for a convnet, 16 for mobile",
             axis=True,
         ),
     ] = None
@@ -140,7 +147,7 @@ class Recipe(Options):
         ),
     ] = "dense"
     residual: Annotated[
-        bool, Setting(BOOLEAN, "Add a residual shortcut around each layer from the second on.", axis=True, engine=True)
+        bool, Setting(BOOLEAN, "Add a residual shortcut around each later layer that keeps its shape.", axis=True, engine=True)
     ] = False
     warmup: Annotated[
         Share,
@@ -285,6 +292,48 @@ class Recipe(Options):
             format=3,
         ),
     ] = "accuracy"
+    erase: Annotated[
+        Shift,
+        Setting(
+            "N|SHARE",
+            "Blank out a square with this side in each training image. A number below 1 is a share of the grid.",
+            axis=True,
+            engine=True,
+            format=4,
+        ),
+    ] = 0
+    light: Annotated[
+        bool, Setting(BOOLEAN, LIGHT_HELP, axis=True, engine=True, format=4)
+    ] = False
+    widening: Annotated[
+        float,
+        Field(ge=1, le=4),
+        REAL,
+        Setting("X", "The factor by which mobile's width grows wherever its side halves.", axis=True, format=4),
+    ] = 2.0
+    stages: Annotated[
+        Count,
+        Field(le=6),
+        Setting(
+            "N",
+            "The stages that share a ResNet's blocks. Each after the first halves the side and doubles the width.",
+            axis=True,
+            format=4,
+        ),
+    ] = 1
+    block: Annotated[BlockKind, Setting("basic|bottleneck", "The kind of a ResNet's blocks.", axis=True, format=4)] = "basic"
+    zero_init: Annotated[
+        bool, Setting(BOOLEAN, "Start each block of a ResNet as its shortcut alone.", axis=True, format=4)
+    ] = False
+    norm: Annotated[
+        Literal["batch", "chunk"],
+        Setting(
+            "chunk|batch",
+            "What a ResNet's norms standardise together: 16 images, or the whole batch, which needs the torch engine.",
+            "chunk, or that of the stored results",
+            format=4,
+        ),
+    ] = "batch"
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -304,11 +353,13 @@ class Recipe(Options):
             if owner := family.foreign_settings.get(key):
                 cure = "Give --channels or --macs-target instead." if key in WIDTHS else "Leave it out."
                 raise ValueError(f"{key} is a setting of the {owner}, and {self.model} has none. {cure}")
+        if self.norm == "batch" and (shaped := changed.keys() & {"stages", "block", "zero_init"}):
+            raise ValueError(f"{min(shaped)} needs norm chunk. Give --norm chunk, or leave it out.")
         return self
 
     @property
     def family(self) -> "Family":
-        return family_named(self.model)
+        return family_named(self.model).for_recipe(self)
 
     def has(self, setting: str) -> bool:
         """Says whether this recipe's model has a setting. A head that is fitted to convergence has no `lr`, say."""
@@ -328,11 +379,12 @@ class Recipe(Options):
                 f"shift {self.shift} would move an image out of grid {grid}. Give fewer pixels, or a share of the side "
                 "such as --shift 0.0625."
             )
+        if self.erase >= grid:
+            return f"erase {self.erase} could blank out all of grid {grid}. Give fewer pixels, or a share such as 0.25."
         return self.family.problem_at(grid)
 
-    def shift_pixels(self, grid: int) -> int:
-        """Returns the largest shift at a grid. A share of the side is rounded to the nearest pixel."""
-        return int(self.shift) if self.shift >= 1 else min(int(self.shift * grid + 0.5), grid - 1)
+    def moves_images(self) -> bool:
+        return bool(self.flip or self.shift or self.erase or self.light)
 
     def as_stored(self) -> dict[str, Any]:
         """The recipe's settings with the default width spelled out, as a study stores them."""

@@ -9,10 +9,10 @@ from pydantic import BeforeValidator, Field, model_validator
 from depthlaw.settings.declare import BOOLEAN, Options, Setting
 from depthlaw.settings.options import CONFIGS, find_config, read_yaml, validate
 from depthlaw.settings.reading import DataChoice
+from depthlaw.settings.recipe import BlockKind
 from depthlaw.settings.sweep import Out
 from depthlaw.settings.values import REAL, WHOLE, Count, Jobs, Rate, Seed, Share
 
-BlockKind = Literal["basic", "bottleneck"]
 MODELS: dict[str, tuple[BlockKind, tuple[int, ...], int]] = {
     "18": ("basic", (2, 2, 2, 2), 64),
     "34": ("basic", (3, 4, 6, 3), 64),

@@ -40,7 +40,7 @@ class Settings(Recipe):
 
     def format(self) -> int:
         """The earliest result format that can hold these settings."""
-        if self.split == "separated":
+        if self.split == "separated" or (self.residual and self.family.is_made_of_units):
             return 4
         of_find = self.test_part or self.horizons or (self.values_target and self.macs_target)
         formats = [each.format for key, each in LATER.items() if getattr(self, key) != NEUTRAL[key]]

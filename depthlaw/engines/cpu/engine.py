@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from depthlaw.data.grids import GridData
-from depthlaw.engines.base import Progress, mean_loss
+from depthlaw.engines.base import UNITS, Progress, mean_loss
 from depthlaw.engines.cpu import _kernels
+from depthlaw.engines.cpu.buffers import kernel_numbers
 from depthlaw.engines.cpu.calls import CALL_MACS, address, aligned_zeros, initial_states, slices
 from depthlaw.engines.cpu.units import UnitTrainer, most_threads
 from depthlaw.engines.layout import Layout
@@ -25,7 +26,7 @@ def simd_paths() -> list[str]:
 
 class CpuEngine:
     name = "cpu"
-    implements = frozenset({"batch", "outside", "head", "residual", "head_lr", "weight_decay", "convnet"})
+    implements = frozenset({"batch", "outside", "head", "residual", "head_lr", "weight_decay", UNITS})
 
     def __init__(self, path: str | None = None) -> None:
         self.path = path or simd_paths()[0]
@@ -53,7 +54,7 @@ class CpuEngine:
         layout: Layout | UnitLayout
         if not isinstance(network, Stack):
             layout = UnitLayout(network, recipe.optimizer == "muon")
-            workspace = _kernels.unit_workspace_floats(self.path, layout.numbers(), 1)
+            workspace = _kernels.unit_workspace_floats(self.path, kernel_numbers(layout), 1)
         else:
             layout = Layout(network, True)
             workspace = _kernels.workspace_floats(self.path, layout.numbers())

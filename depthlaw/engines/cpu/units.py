@@ -8,9 +8,11 @@ import numpy as np
 
 from depthlaw.data.grids import GridData
 from depthlaw.engines.base import Progress, mean_loss
+from depthlaw.engines.cpu.buffers import kernel_numbers
 from depthlaw.engines.cpu.calls import CALL_MACS, address, aligned_zeros, initial_states, slices
 from depthlaw.engines.unit_layout import UnitLayout
 from depthlaw.model.layers import NORM_IMAGES
+from depthlaw.model.moves import MOVE_NUMBERS
 from depthlaw.model.network import Network
 from depthlaw.model.weights import Weights
 from depthlaw.settings.sweep import Recipe
@@ -56,7 +58,7 @@ class UnitTrainer:
         self.kernels, self.path, self.network = kernels, path, network
         self.recipe, self.data, self.progress = recipe, data, progress
         self.layout = UnitLayout(network, recipe.optimizer == "muon")
-        self.shape = self.layout.numbers()
+        self.shape = kernel_numbers(self.layout)
         self.log_shares = data.log_shares(network.classes) if recipe.balance else None
         self.states = initial_states(self.layout, initial)
         self.steps_taken = 0
@@ -108,7 +110,7 @@ class UnitTrainer:
         orders, rates = np.ascontiguousarray(orders, np.int32), np.ascontiguousarray(rates, np.float32)
         if moves is not None:
             moves = np.ascontiguousarray(moves, np.int32)
-            if moves.shape != (*orders.shape, 3) or np.abs(moves[..., :2]).max() >= self.network.grid:
+            if moves.shape != (*orders.shape, MOVE_NUMBERS) or np.abs(moves[..., :2]).max() >= self.network.grid:
                 raise ValueError("expected a move for each image, with shifts that are less than the side")
         losses, batch = np.empty((*orders.shape, 2), np.float32), self.recipe.batch
         for part in self._slices(orders.shape[1], batch):

@@ -15,7 +15,6 @@ from depthlaw.engines.pytorch.measure import find_draws
 from depthlaw.engines.pytorch.modules import module_to_train, users_code, weights_of, where
 from depthlaw.engines.pytorch.randomness import RandomStream
 from depthlaw.engines.pytorch.trainer import Guard, Method, ModuleTrainer, Phase, classify
-from depthlaw.model.moves import source_lines
 from depthlaw.model.network import Network
 from depthlaw.model.pretrained import PretrainedNetwork
 from depthlaw.model.schedule import GROUPS, KERNELS, batch_sizes
@@ -106,19 +105,20 @@ class TorchTrainer:
         if self.recipe.optimizer == "muon":
             corrections[:, KERNELS] = 1
         (order,), learning_rates = orders, (rates[..., 0] * corrections).tolist()
-        lines = None if moves is None else torch.from_numpy(source_lines(moves[0], self.grid))
+        draws = None if moves is None else torch.from_numpy(moves[0])
         self.steps += len(rates)
         with one_thread():
-            for images in self.trainer.epoch(order, batch_sizes(len(order), self.recipe.batch), learning_rates, lines):
+            for images in self.trainer.epoch(order, batch_sizes(len(order), self.recipe.batch), learning_rates, draws):
                 self.progress.advance(images, training=True)
         return self.trainer.totals[:1].cpu().numpy() / len(order)
 
     def predict(self) -> np.ndarray:
         def batches() -> Iterator[torch.Tensor]:
             size = min(PREDICT_BATCH, max(self.recipe.batch, PREDICT_PIXELS // self.grid**2))
-            for indices in torch.arange(len(self.trainer.labels), device=self.inputs.device).split(size):
-                yield self.inputs.batch(indices)
-                self.progress.advance(len(indices), training=False)
+            count = len(self.trainer.labels)
+            for images in self.inputs.batches(np.arange(count), batch_sizes(count, size)):
+                yield images
+                self.progress.advance(len(images), training=False)
 
         with one_thread():
             return classify(self.trainer.module, batches(), self.trainer.guard)[None]

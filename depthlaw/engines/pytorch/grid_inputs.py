@@ -1,9 +1,14 @@
 """Brings batches of a sweep's images to a module's device."""
 
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from depthlaw.data.grids import GridData
+from depthlaw.model.moves import moved
 
 
 class GridInputs:
@@ -13,14 +18,15 @@ class GridInputs:
         self.data, self.device = data, device
         self.uploaded = torch.from_numpy(data.images).to(device) if data.is_held else None
 
-    def batch(self, indices: Tensor, lines: Tensor | None = None) -> Tensor:
-        """Returns a copy of some images. If there are `lines`, from `moves.source_lines`, the images are moved."""
-        if self.uploaded is None:
-            images = torch.from_numpy(self.data.take(indices.cpu().numpy())).to(self.device)
-        else:
-            images = self.uploaded[indices]
-        if lines is None:
-            return images
-        rows, columns = lines.long().unbind(1)
-        places = (rows[:, :, None] * images.shape[3] + columns[:, None]).flatten(1)
-        return images.flatten(2).gather(2, places[:, None].expand(-1, images.shape[1], -1)).view(images.shape)
+    def batches(self, order: np.ndarray, sizes: Sequence[int], moves: Tensor | None = None) -> Iterator[Tensor]:
+        """Yields copies of the images in `order`, each with its move if there are `moves`. Nothing waits for a GPU."""
+        on_device = torch.tensor(order, dtype=torch.long, device=self.device)
+        places = torch.arange(max(*sizes, *self.data.source.shape[1:]), device=self.device)
+        moves = None if moves is None else moves.to(self.device, torch.long)
+        for start, end in pairwise(accumulate(sizes, initial=0)):
+            if self.uploaded is None:
+                images = torch.from_numpy(self.data.take(order[start:end]))
+                images = images.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else images
+            else:
+                images = self.uploaded[on_device[start:end]]
+            yield images if moves is None else moved(images, moves[start:end], places)

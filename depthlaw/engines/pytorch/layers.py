@@ -84,11 +84,10 @@ class LayeredModule(nn.Module):
     def _output(self, layer: Layer, x: torch.Tensor) -> torch.Tensor:
         match layer:
             case PlainConvolution():
-                x = x.contiguous(memory_format=torch.channels_last)
-                return functional.conv2d(x, self.parameter(layer.kernel), None, 1, layer.padding, layer.dilation)
+                return _convolved(layer, self.parameter(layer.kernel), x)
             case Convolution():
                 filters = self.parameter(layer.kernel) - getattr(self, _attribute(layer.kernel) + OUTSIDE)
-                return functional.conv2d(x, filters, padding=layer.padding, dilation=layer.dilation)
+                return functional.conv2d(x, filters, padding=layer.padding[0], dilation=layer.dilation)
             case MaxPool():
                 return functional.max_pool2d(x, layer.size)
             case AveragePool():
@@ -102,7 +101,7 @@ class LayeredModule(nn.Module):
             case ReLU():
                 return x.relu()
             case Residual():
-                return self._through(layer.branch, x) + x
+                return self._through(layer.branch, x) + self._through(layer.shortcut, x)
             case GlobalAveragePool():
                 return x.mean(dim=(2, 3), keepdim=True)
             case LinearHead():
@@ -111,18 +110,29 @@ class LayeredModule(nn.Module):
 
     def _batch_norm(self, layer: BatchNorm, x: torch.Tensor) -> torch.Tensor:
         """In training, this also moves the running moments."""
-        bias, mean, variance = map(self.parameter, layer.tensors)
+        bias, mean, variance = map(self.parameter, (layer.bias, layer.mean, layer.variance))
+        gain = self.parameter(layer.gain) if layer.gain else torch.ones_like(bias)
         if not self.training:
-            return functional.batch_norm(x, mean, variance, torch.ones_like(bias), bias, eps=NORM_EPSILON)
+            return functional.batch_norm(x, mean, variance, gain, bias, eps=NORM_EPSILON)
         whole = len(x) // NORM_IMAGES * NORM_IMAGES
-        parts = [_chunk_norm(part, bias) for part in x.split([whole, len(x) - whole]) if len(part)]
+        parts = [_chunk_norm(part, gain, bias) for part in x.split([whole, len(x) - whole]) if len(part)]
         outputs, sums = zip(*parts, strict=True)
         for running, moment in zip((mean, variance), torch.stack(sums).sum(dim=0) / len(x), strict=True):
             running.lerp_(moment, running_share(self.steps))
         return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
 
 
-def _chunk_norm(x: torch.Tensor, bias: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def _convolved(layer: PlainConvolution, kernel: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    (above, below), stride = layer.padding, layer.stride
+    if layer.size == 1:  # oneDNN's strided 1x1 kernel overruns its buffer with few channels: see `ThinProjection`
+        x, stride = x[:, :, ::stride, ::stride], 1
+    if below > above or (layer.input.rows + 2 * above - layer.window) // layer.stride >= layer.output.rows:
+        x, above = functional.pad(x, (above, below, above, below)), 0
+    x = x.contiguous(memory_format=torch.channels_last)
+    return functional.conv2d(x, kernel, None, stride, above, layer.dilation, layer.groups)
+
+
+def _chunk_norm(x: torch.Tensor, gain: torch.Tensor, bias: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Standardises chunks of one size in one call, by giving each chunk channels of its own.
 
     It also returns [2, channel]: the mean and the biased variance of each image's chunk, summed over the images.
@@ -130,8 +140,8 @@ def _chunk_norm(x: torch.Tensor, bias: torch.Tensor) -> tuple[torch.Tensor, torc
     chunks = -(-len(x) // NORM_IMAGES)
     images, (_, channels, rows, columns) = len(x) // chunks, x.shape
     apart = x.unflatten(0, (chunks, images)).permute(1, 3, 4, 0, 2).flatten(3).permute(0, 3, 1, 2)
-    mean, variance, gain = (x.new_ones(chunks * channels) for _ in range(3))
-    y = functional.batch_norm(apart, mean, variance, gain, bias.repeat(chunks), True, 1.0, NORM_EPSILON)
+    mean, variance = (x.new_ones(chunks * channels) for _ in range(2))
+    y = functional.batch_norm(apart, mean, variance, gain.repeat(chunks), bias.repeat(chunks), True, 1.0, NORM_EPSILON)
     moments = torch.stack([mean, variance * (1 - 1 / (images * rows * columns))]).unflatten(1, (chunks, channels))
     together = y.unflatten(1, (chunks, channels)).permute(1, 0, 3, 4, 2).flatten(0, 1).permute(0, 3, 1, 2)
     return together, images * moments.sum(dim=1)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -68,21 +69,23 @@ class ModuleTrainer:
         """Trains on the images in `order`, and yields each batch's size once its step is under way.
 
         `rates` has, for each step, a learning rate for each of the module's `parameter_groups`. Images are augmented
-        if there are `draws`, which has a row for each place in the order: random numbers, or the lines of `GridInputs`.
+        if there are `draws`, which has a row for each place in the order: random numbers, or for `GridInputs` a move.
         """
         batches = torch.tensor(order, dtype=torch.long, device=self.images.device).split(batch_sizes)
-        batch_draws = [None] * len(batches) if draws is None else draws.to(self.images.device).split(batch_sizes)
+        if isinstance(self.images, GridInputs):
+            inputs = self.images.batches(order, batch_sizes, draws)
+        else:
+            batch_draws = [None] * len(batches) if draws is None else draws.to(self.images.device).split(batch_sizes)
+            inputs = map(partial(self._inputs, self.images), batches, batch_draws)
         self.totals.zero_()
         with self.guard("update"):
             self.module.train(not self.method.fixed_moments)
-        for batch, step_rates, step_draws in zip(batches, rates, batch_draws, strict=True):
-            self._step(self._inputs(batch, step_draws), self.labels[batch], step_rates)
+        for batch, step_rates, images in zip(batches, rates, inputs, strict=True):
+            self._step(images, self.labels[batch], step_rates)
             yield len(batch)
 
-    def _inputs(self, batch: Tensor, draws: Tensor | None) -> Tensor:
-        if isinstance(self.images, GridInputs):
-            return self.images.batch(batch, draws)
-        images = self.scaler(self.images[batch]) if self.scaler else self.images[batch]
+    def _inputs(self, uploaded: Tensor, batch: Tensor, draws: Tensor | None) -> Tensor:
+        images = self.scaler(uploaded[batch]) if self.scaler else uploaded[batch]
         if draws is not None:
             images = augment(images, draws, self.method.shift, self.method.flip, self.method.erase)
         return self.scaler.for_model(images) if self.scaler else images.contiguous()

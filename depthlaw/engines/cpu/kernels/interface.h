@@ -36,12 +36,15 @@ struct Call {
   const volatile int32_t* stop;  // once set, the call returns early and its results are void
 };
 
-// The numbers of UnitLayout.numbers() in unit_layout.py, and of each of its units.
+// The numbers of UnitLayout.numbers() in unit_layout.py, and of each of its units. cpu/buffers.py adds
+// the last five.
 #define NET_FIELDS(X) X(classes) X(cells) X(muon) X(head) X(size)
-#define UNIT_FIELDS(X) X(side) X(inputs) X(outputs) X(pool) X(kernel) X(bias) X(mean) X(variance)
+#define UNIT_FIELDS(X)                                                                                       \
+  X(kind) X(side) X(inputs) X(outputs) X(size) X(stride) X(edge) X(pool) X(output_side) X(source) X(shortcut) \
+  X(relu) X(kernel) X(gain) X(bias) X(mean) X(variance)                                                      \
+  X(kept) X(gradient) X(other_gradient) X(raw_gradient) X(input_gradient)
 
-constexpr int CHUNK = 16;  // A unit's batch norm takes this many images at a time.
-constexpr int MOST_UNITS = 64;
+constexpr int MOST_UNITS = 1024, IMAGE_GRADIENTS = 4;
 
 struct Unit {
   UNIT_FIELDS(DECLARE)
@@ -62,7 +65,7 @@ struct UnitCall {
   const float* images;
   const int32_t* labels;
   const int32_t* order;
-  const int32_t* moves;  // [count][rows down, columns right, mirrored], or null
+  const int32_t* moves;  // [count][MOVE_NUMBERS], or null
   int count;
   int batch;
   long long steps_taken;    // The run took this many steps before the call.
@@ -70,7 +73,7 @@ struct UnitCall {
   const float* log_shares;  // [class], to add to the logits in training, or null
   float smoothing;
   float* losses;
-  int32_t* guesses;
+  int32_t* guesses;  // In training this may be null.
   const volatile int32_t* stop;
 };
 

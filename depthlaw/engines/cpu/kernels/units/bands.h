@@ -1,11 +1,10 @@
 // A convolution takes a band of a few tiles at a time, so that their points stay in the cache.
 
-constexpr int BAND = 4;  // A band has this many tiles, which fixes the order of the sums in a kernel's gradient.
-
 struct Band {
   Tile tiles[BAND];
   int count;
   bool is_first;
+  int rows_read, rows_done;  // The band reads no more rows than these, and with it these are complete.
 };
 
 // Calls `visit(band)` for each band of the tiles that cover the top left `covered` rows and columns.
@@ -13,8 +12,10 @@ template <class Visit>
 INLINE void each_band(int side, int covered, const volatile int32_t* stop, const Visit& visit) {
   const int across = divide_up(covered, 4), tiles = across * across;
   for (int first = 0; first < tiles && !*stop; first += BAND) {
-    Band band = {{}, smaller(BAND, tiles - first), first == 0};
+    Band band = {{}, smaller(BAND, tiles - first), first == 0, 0, 0};
     for (int i = 0; i < band.count; i++) band.tiles[i] = Tile(first + i, across, side);
+    band.rows_read = smaller(side, band.tiles[band.count - 1].y + 5);
+    band.rows_done = smaller(side, (first + band.count) / across * 4);
     visit(band);
   }
 }

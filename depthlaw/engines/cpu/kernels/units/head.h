@@ -1,11 +1,5 @@
 // The end of the network: the last ReLU, an average over the head's cells, the dense head and the loss.
 
-// Cell i of `cells` along a side covers [start, end), as in PyTorch's adaptive average pool. Cells may overlap.
-struct Cell {
-  int start, end;
-  INLINE Cell(int i, int cells, int side) : start(i * side / cells), end(divide_up((i + 1) * side, cells)) {}
-};
-
 // Calls `visit(y, x, the cell's offset in the features, its count of positions)` for each position of each cell.
 template <class Visit> INLINE void each_cell_position(const Images& features, int side, const Visit& visit) {
   for (int i = 0; i < features.side; i++) {
@@ -75,15 +69,4 @@ void head_backward(const Head& head, const float* features, const float* logit_g
   transpose_matrix(logit_gradient, head.width, CHUNK, head.width, packs, CHUNK);
   multiply_any<Into::Replace>(
       {head.weights, head.width, 1, packs, feature_gradient, head.features, head.classes, CHUNK});
-}
-
-// Does what softmax_gradient does, for a target that spreads the share `smoothing` evenly over all the classes.
-void smoothed_softmax_gradient(float* logits, int classes, int label, int batch, float smoothing, float* loss) {
-  float below_label = 0.f;
-  for (int k = 0; k < classes; k++) below_label += logits[label] - logits[k];
-  softmax_gradient(logits, classes, label, batch, loss);
-  if (smoothing == 0.f) return;
-  const float each = smoothing / float(classes);
-  loss[1] += each * below_label;
-  for (int k = 0; k < classes; k++) logits[k] += ((k == label ? smoothing : 0.f) - each) / float(batch);
 }

@@ -1,7 +1,4 @@
-// Gathers a chunk's images into packs, and flips and shifts them on the way.
-
-// Gives the index that a line of `side` pixels has at `index` when it is reflected about its first and last pixels.
-INLINE int reflect(int index, int side) { return index < 0 ? -index : index < side ? index : 2 * side - 2 - index; }
+// Gathers a chunk's images into packs, and makes their moves on the way.
 
 struct MovedImage {
   const float* pixels;  // [channel][row][column]
@@ -63,19 +60,38 @@ void gather_by_pixels(const MovedImage& image, const Images& to) {
   }
 }
 
+void light_and_erase(const Move* moves, const Images& images) {
+  float gains[CHUNK], offsets[CHUNK];
+  bool is_lit = false;
+  for (int i = 0; i < CHUNK; i++) gains[i] = moves[i].gain(), offsets[i] = moves[i].offset(), is_lit |= moves[i].is_lit();
+  for (int y = 0; is_lit && y < images.side; y++) {
+    for (float *pack = images.at(y, 0), *end = images.at(y, images.side); pack < end; pack += CHUNK) {
+      UNROLL for (int i = 0; i < CHUNK; i += LANES) store(pack + i, madd(load(pack + i), load(gains + i), load(offsets + i)));
+    }
+  }
+  for (int i = 0; i < CHUNK; i++) {
+    const Move& move = moves[i];
+    const int left = larger(0, move.left), right = smaller(images.side, move.left + move.erased);
+    for (int y = larger(0, move.top); y < smaller(images.side, move.top + move.erased); y++) {
+      for (float *pack = images.at(y, left), *end = images.at(y, right); pack < end; pack += CHUNK) pack[i] = 0.f;
+    }
+  }
+}
+
 // Gathers the `count` images from place `first` of the call's order. Spare lanes repeat the last of them.
 NOINLINE void gather_images(const UnitCall& call, int first, int count, const Images& to, ColumnRun* runs) {
   MovedImage images[CHUNK];
+  Move moves[CHUNK];
   for (int i = 0; i < CHUNK; i++) {
     const ptrdiff_t place = first + smaller(i, count - 1);
     images[i] = {call.images + ptrdiff_t(call.order[place]) * to.channels * to.side * to.side, 0, 0, 0};
-    if (const int32_t* move = call.moves) {
-      images[i].down = move[3 * place], images[i].right = move[3 * place + 1], images[i].mirrored = move[3 * place + 2];
-    }
+    moves[i] = call.moves ? ((const Move*)call.moves)[place] : Move{};
+    images[i].down = moves[i].down, images[i].right = moves[i].right, images[i].mirrored = moves[i].mirrored;
   }
   if (to.side >= LANES) {
     for (int i = 0; i < CHUNK; i += LANES) gather_by_vectors(images + i, to.stored_at(to.data + i), runs);
   } else {
     for (int i = 0; i < CHUNK; i++) gather_by_pixels(images[i], to.stored_at(to.data + i));
   }
+  light_and_erase(moves, to);
 }

@@ -2,10 +2,6 @@
 // its Gram matrix A, which makes the next Gram matrix P A P. So all three steps are taken on the small square
 // matrices, and X is multiplied only once, by the product of the three polynomials.
 
-constexpr float MUON_MOMENTUM = .6f;
-constexpr int NEWTON_SCHULZ_STEPS = 3;
-constexpr float NEWTON_SCHULZ[3] = {3.4445f, -4.7750f, 2.0315f};
-
 constexpr int PANEL = 32;  // One task takes this many columns of a product.
 
 // Computes the columns [first, end) of a product whose left factor is stored transposed.
@@ -68,9 +64,9 @@ float orthogonalise(const MuonRoom& room, float* result, Threads threads) {
     float* const factor = step ? polynomial : product;
     symmetric_product(gram, gram, factor, size, size, threads);
     for (ptrdiff_t at = 0; at < floats; at += LANES) {
-      store(factor + at, scaled_add(NEWTON_SCHULZ[2], load(factor + at), NEWTON_SCHULZ[1] * load(gram + at)));
+      store(factor + at, scaled_add(NEWTON_SCHULZ_C, load(factor + at), NEWTON_SCHULZ_B * load(gram + at)));
     }
-    for (ptrdiff_t i = 0; i < size; i++) factor[i * width + i] += NEWTON_SCHULZ[0];
+    for (ptrdiff_t i = 0; i < size; i++) factor[i * width + i] += NEWTON_SCHULZ_A;
     if (step) {
       symmetric_product(factor, product, next_product, size, size, threads);
       float* const used = product;

@@ -30,6 +30,7 @@ struct Images {
   ptrdiff_t line;  // This many floats lie between the starts of two rows.
 
   INLINE ptrdiff_t pixel() const { return ptrdiff_t(channels) * CHUNK; }
+  INLINE int positions() const { return side * side; }
   INLINE ptrdiff_t floats() const { return side * line; }
   INLINE bool has(int y, int x) const { return y >= 0 && y < side && x >= 0 && x < side; }
   INLINE ptrdiff_t offset(int y, int x) const { return y * line + x * pixel(); }

@@ -10,6 +10,8 @@ struct Pool {
   INLINE int code(int y, int x) const { return (y & (size - 1)) * row_unit + (x & (size - 1)) * column_unit; }
 };
 
+constexpr Pool NO_POOL = {1, 0, 0, nullptr};
+
 // Applies a transform from SIDE values to 6 points down each column of a tile, and then along each row.
 template <int SIDE, class Value>
 INLINE void transform_tile(const Value& value, bool short_rows, bool short_columns, float* to, ptrdiff_t stride) {

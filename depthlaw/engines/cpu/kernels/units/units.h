@@ -1,6 +1,7 @@
 // The kernels of a network of units. docs/arithmetic.md gives the order of their sums.
 
 namespace units {
+#include "../../../unit_arithmetic.h"
 #include "packs.h"
 #include "threads.h"
 #include "input.h"
@@ -14,9 +15,14 @@ namespace units {
 #include "patches.h"
 #include "first_layer.h"
 #include "batch_norm.h"
+#include "norm.h"
+#include "mixing.h"
+#include "windows.h"
+#include "depthwise.h"
 #include "head.h"
 #include "muon.h"
 #include "workspace.h"
 #include "update.h"
+#include "pass.h"
 #include "step.h"
 }  // namespace units

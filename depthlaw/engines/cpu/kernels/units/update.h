@@ -32,17 +32,23 @@ float sum_of_squares(const float* values, ptrdiff_t floats) {
 
 void update_kernel(const Net& shape, const Unit& unit, const SharedUnit& shared, float* weights,
                    const float* rates, Threads threads) {
-  constexpr int PIECES = 8;
+  constexpr int PIECES = KERNEL_PIECES;
   float *const kernel = weights + unit.kernel, *const update = shared.muon.update, squares[PIECES] = {};
   const ptrdiff_t row = kernel_row(unit);
   const auto first_row = [&](int piece) { return piece_start(unit.outputs, PIECES, piece); };
+  const GradientLayout& layout = shared.layout;
+  const float* gradients = shared.gradient.data;
+  if (layout.is_turned) {
+    gradients = shared.muon.transposed;
+    transpose_matrix(shared.gradient.data, layout.channels, row, layout.channels, shared.muon.transposed, row);
+  }
   threads.each(PIECES, [&](int piece, int) {
     float total = 0.f;
     for (ptrdiff_t output = first_row(piece), end = first_row(piece + 1); output < end; output++) {
-      const float* gradient = shared.gradient.data + output * shared.layout.row;
+      const float* gradient = gradients + output * layout.row;
       const ptrdiff_t at = output * row;
-      for (int tap = 0; tap < 9; tap++) {
-        memcpy(update + at + tap * unit.inputs, gradient + tap * shared.layout.tap, 4 * unit.inputs);
+      for (int tap = 0; tap < unit.size * unit.size; tap++) {
+        memcpy(update + at + tap * unit.inputs, gradient + tap * layout.tap, 4 * unit.inputs);
       }
       if (shape.muon) {
         momentum_steps(kernel + shape.size + at, update + at, row), total += sum_of_squares(kernel + at, row);
@@ -55,8 +61,7 @@ void update_kernel(const Net& shape, const Unit& unit, const SharedUnit& shared,
 
   float* const direction = shared.gradient.data;  // The kernel's gradient has served, and is at least as large.
   const float rate = rates[0] * orthogonalise(shared.muon, direction, threads);
-  const float norm = root(tree<PIECES>(squares)), rescale = root(float(unit.outputs)) / (norm == 0.f ? 1.f : norm);
-  const float kept = madd(rates[2], rescale, rescale);
+  const float kept = kept_by_muon(tree<PIECES>(squares), unit.outputs, rates);
   threads.each(PIECES, [&](int piece, int) {
     for (ptrdiff_t at = first_row(piece) * row, end = first_row(piece + 1) * row; at < end; at += LANES) {
       store(kernel + at, scaled_add(-rate, load(direction + at), kept * load(kernel + at)));
@@ -64,18 +69,20 @@ void update_kernel(const Net& shape, const Unit& unit, const SharedUnit& shared,
   });
 }
 
-// Steps a unit's kernel and bias, and moves its running moments towards those of step `step`, counted from 1.
+// Steps a unit's kernel, gain and bias, and moves its running moments towards those of step `step`, counted from 1.
 void update_unit(const Net& shape, const Unit& unit, const SharedUnit& shared, float* weights,
                   const float* rates, int64_t step, Threads threads) {
+  if (unit.kind == DEPTHWISE) {
+    return adam_steps(weights + unit.kernel, shape.size, shared.gradient.data, shared.layout.floats(), rates + OTHER_RATES);
+  }
   update_kernel(shape, unit, shared, weights, rates + KERNEL_RATES, threads);
   const ptrdiff_t channels = shared.layout.channels;
   const float *bias_gradient = shared.gradient.data + shared.layout.bias_at, *moments = bias_gradient + channels;
   adam_steps(weights + unit.bias, shape.size, bias_gradient, channels, rates + OTHER_RATES);
-  const float share = step < 10 ? 1.f / float(step) : .1f;
+  if (unit.gain >= 0) adam_steps(weights + unit.gain, shape.size, moments + 2 * channels, channels, rates + OTHER_RATES);
   for (int c = 0; c < unit.outputs; c++) {
     float &mean = weights[unit.mean + c], &variance = weights[unit.variance + c];
-    mean = madd(share, moments[c], (1.f - share) * mean);
-    variance = madd(share, moments[channels + c], (1.f - share) * variance);
+    mean = running_moment(mean, moments[c], step), variance = running_moment(variance, moments[channels + c], step);
   }
 }
 
@@ -84,4 +91,17 @@ void update_head(const Net& shape, const float* gradient, float* weights, const 
   adam_steps(weights + shape.head, shape.size, gradient, head.bias_at(), rates + HEAD_RATES);
   adam_steps(weights + shape.head + head.bias_at(), shape.size, gradient + head.bias_at(), head.width,
              rates + OTHER_RATES);
+}
+
+// Lays out a direct convolution's kernel for its forward and its backward products.
+void prepare_mixers(const Unit& unit, const float* kernel, const SharedUnit& shared) {
+  const ptrdiff_t row = kernel_row(unit), rows = round_up(unit.outputs, 16);
+  for (ptrdiff_t output = 0; output < rows; output += LANES) {
+    for (ptrdiff_t term = 0; term < row; term += LANES) {
+      const auto weights = [&](int i) LAMBDA { return load(kernel + smaller(output + i, unit.outputs - 1) * row + term); };
+      transpose(weights, shared.muon.transposed + term * rows + output, rows);
+    }
+  }
+  shared.mixer.fill(shared.muon.transposed, rows);
+  if (unit.source >= 0) shared.turned_mixer.fill(kernel, row);
 }

@@ -1,4 +1,4 @@
-"""The cpu engine's convnet is held against the float64 reference, and against itself on every path and thread count."""
+"""Networks of units are held against the float64 reference, and against themselves on every path and thread count."""
 
 import threading
 import time
@@ -15,13 +15,17 @@ from depthlaw.engines.cpu.engine import CpuEngine
 from depthlaw.engines.dense import DenseEngine, DenseNetwork
 from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.model.convnet import Convnet
+from depthlaw.model.mobile import Mobile
+from depthlaw.model.resnet import ResNet
 from depthlaw.model.weights import initial_weights
 from depthlaw.settings.recipe import Recipe
 from tests.helpers import generic_weights, in_float64, made_up_data, train
 from tests.helpers.engines import EXACT, make_engine
 from tests.helpers.golden import CONVNET_CASES, golden_convnet_hash, stored_hashes
 
-EVERYTHING = {"optimizer": "muon", "flip": True, "shift": 0.3, "label_smoothing": 0.1, "balance": True}
+ALL_BUT_ERASING = {"optimizer": "muon", "flip": True, "shift": 0.3, "label_smoothing": 0.1, "balance": True, "light": True}
+"""An erased square gives a max-pool equal values, of which engines that round differently pick different ones."""
+EVERYTHING = ALL_BUT_ERASING | {"erase": 0.4}
 
 
 def random_case(seed):
@@ -32,7 +36,21 @@ def random_case(seed):
     return network, int(rng.integers(1, 40))
 
 
+def random_case_with_shortcuts(seed):
+    """These are small, since among a million ReLU inputs one is within rounding of zero, where the gradient jumps."""
+    rng = np.random.default_rng(seed)
+    grid, depth, channels, classes, batch = map(int, rng.integers((5, 2, 2, 2, 8), (16, 6, 14, 20, 16)))
+    sizes, flags = (grid, depth, channels, int(rng.choice([1, 3])), classes), rng.integers(2, size=2).astype(bool)
+    networks = [
+        Mobile(*sizes, widening=rng.choice([1, 1.5, 2.5]), extra_parts=int(rng.integers(4096))),
+        ResNet(*sizes, blocks=(depth // 2, depth - depth // 2), has_bottlenecks=seed % 2, is_plain=all(flags)),
+        Convnet(grid, depth + 2, *sizes[2:], downsample=flags[0], residual=True),
+    ]
+    return networks[seed % 3], batch + 16 * int(rng.integers(2))
+
+
 ODD = [random_case(seed) for seed in range(8)]
+WITH_SHORTCUTS = [random_case_with_shortcuts(seed) for seed in range(12)]
 EXTREME = [
     (Convnet(2, 2, 1, classes=2), 7),
     (Convnet(3, 2, 133, 3), 17),
@@ -44,13 +62,18 @@ EXTREME = [
     (Convnet(35, 2, 5, 3, pools_evenly=True), 18),  # Its second block pools by 4, and that of the next by 8.
     (Convnet(150, 2, 3, pools_evenly=True), 2),
     (Convnet(13, 5, 6, 3, pools_evenly=True), 17),
+    (Mobile(2, 2, 3), 15),
+    (Mobile(53, 5, 3, 3), 9),  # Its stem has a stride of 4.
+    (Mobile(10, 2, 75, 3), 12),
+    (ResNet(9, 3, 19, 3, blocks=(1, 1, 1)), 10),
 ]
 ILL_CONDITIONED = [(Convnet(2, 2, 1, classes=2), 1), (Convnet(4, 64, 2), 2)]
 """On these even NumPy's float32 gradient is 1% and 11% from the float64 one, so only their bits are compared."""
 
 
 def name(case):
-    return "-".join(f"{block.side}x{block.channels}" for block in case[0].blocks[:5]) + f"-batch{case[1]}"
+    network, batch = case
+    return f"{network.model}-{network.grid}x{network.channels}-depth{network.depth}-batch{batch}"
 
 
 @pytest.fixture(params=[path for path in EXACT if not path.startswith("cuda")])
@@ -58,7 +81,7 @@ def cpu_path(request, monkeypatch):
     return make_engine(request.param, request, monkeypatch)
 
 
-@pytest.mark.parametrize("case", ODD + EXTREME, ids=name)
+@pytest.mark.parametrize("case", ODD + WITH_SHORTCUTS + EXTREME, ids=name)
 def test_loss_gradient_and_prediction_match_float64(case):
     network, count = case
     weights, data = generic_weights(network), made_up_data(network, count)
@@ -74,7 +97,9 @@ def test_loss_gradient_and_prediction_match_float64(case):
     after = trainer.weights()[0]
     for tensor in (each for each in network.tensors if each.rate_group is not None):
         # Rounding grows with each norm that the gradient passes through.
-        tolerance = 1e-5 * (2 + network.depth) * np.abs(gradient[tensor]).max()
+        # A bias that the next norm takes away again has no gradient but its rounding, so it goes by its unit's gain.
+        gain = gradient.tensors.get(tensor.name.replace("bias", "gain"), 0)
+        tolerance = 1e-5 * (2 + network.depth) * max(np.abs(gradient[tensor]).max(), np.abs(gain).max())
         found = (exact[tensor] - after[tensor]) / 1e5
         np.testing.assert_allclose(found, gradient[tensor], rtol=0, atol=tolerance, err_msg=tensor.name)
 
@@ -98,7 +123,7 @@ def assert_trains_like(other, case, initial, **changes):
 
 @pytest.mark.parametrize("case", ODD + EXTREME[1:3], ids=name)
 def test_muon_and_every_option_follow_float64(case):
-    assert_trains_like(DenseEngine(), case, in_float64(initial_weights(case[0], 0)), **EVERYTHING)
+    assert_trains_like(DenseEngine(), case, in_float64(initial_weights(case[0], 0)), **ALL_BUT_ERASING)
 
 
 @pytest.mark.parametrize("case", ODD[:2], ids=name)
@@ -109,7 +134,21 @@ def test_adam_and_the_running_moments_follow_float64_past_the_tenth_step(case):
 @pytest.mark.parametrize("case", ODD[:3], ids=name)
 def test_training_follows_pytorch(case):
     engine = pytest.importorskip("depthlaw.engines.pytorch.engine").TorchEngine()
-    assert_trains_like(engine, case, initial_weights(case[0], 0), **EVERYTHING)
+    assert_trains_like(engine, case, initial_weights(case[0], 0), **ALL_BUT_ERASING)
+
+
+@pytest.mark.parametrize("other", ["cpu", "torch"])
+@pytest.mark.parametrize("case", WITH_SHORTCUTS[:6], ids=name)
+def test_networks_with_shortcuts_train_alike_on_every_engine(case, other):
+    """Their logits are compared, since Adam lets a bias that has no effect drift by its gradient's rounding."""
+    network, (recipe, data) = case[0], ragged(case, **EVERYTHING)
+    weights, model = generic_weights(network), DenseNetwork(network)
+    reference, expected = train(DenseEngine(), network, recipe, data, initial=[in_float64(weights)])
+    engine = CpuEngine() if other == "cpu" else pytest.importorskip("depthlaw.engines.pytorch.engine").TorchEngine()
+    trainer, losses = train(engine, network, recipe, data, initial=[weights])
+    np.testing.assert_allclose(losses, expected, rtol=1e-4)
+    found, wanted = (model.forward(in_float64(each.weights()[0]), {}, data.images)[0] for each in (trainer, reference))
+    np.testing.assert_allclose(found, wanted, atol=2e-3 * np.abs(wanted).max())
 
 
 def outcome(engine, case, cores=(1,), data=None):
@@ -124,12 +163,12 @@ def outcome(engine, case, cores=(1,), data=None):
     return trainer.weights()[0].sha256(), losses, trainer.predict().tolist()
 
 
-@pytest.mark.parametrize("case", ODD + EXTREME + ILL_CONDITIONED, ids=name)
+@pytest.mark.parametrize("case", ODD + WITH_SHORTCUTS + EXTREME + ILL_CONDITIONED, ids=name)
 def test_every_path_gives_the_same_bits(cpu_path, case):
     assert outcome(cpu_path, case) == outcome(CpuEngine(), case)
 
 
-@pytest.mark.parametrize("case", [(ODD[1][0], 70), (EXTREME[1][0], 40), EXTREME[-1]], ids=name)
+@pytest.mark.parametrize("case", [(ODD[1][0], 70), (EXTREME[1][0], 40), EXTREME[9], *((each[0], 50) for each in EXTREME[-2:])], ids=name)
 def test_any_number_of_threads_gives_the_same_bits(case):
     alone = outcome(CpuEngine(), case)
     for cores in ((2,), (3,), (1, 8), (3, 2)):
@@ -180,4 +219,4 @@ def test_a_shift_past_the_side_never_reaches_a_kernel():
     recipe, data = ragged((network, 1))
     trainer = CpuEngine().trainer(network, recipe, data, [initial_weights(network, 0)], Progress())
     with pytest.raises(ValueError, match="less than the side"):
-        trainer.epoch(np.zeros((1, 1)), np.ones((1, 3, 3)), np.int16([[[0, -4, 0]]]))
+        trainer.epoch(np.zeros((1, 1)), np.ones((1, 3, 3)), np.int16([[[0, -4, 0, 0, 0, 0, 0, 0]]]))
