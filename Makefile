@@ -42,7 +42,7 @@ ifneq ($(STUDY),convnet)
 	$(BIN)/python -m benchmarks.speed $(if $(STUDY),--config $(STUDY)) $(ONLY_FORMS)
 endif
 ifeq ($(or $(STUDY),$(ONLY),convnet),convnet)
-	$(BIN)/python -m benchmarks.convnet $(ONLY_FORMS)
+	$(BIN)/python -m benchmarks.families $(ONLY_FORMS)
 endif
 
 findings:

@@ -1,10 +1,11 @@
-"""Times the convnet's training on the cpu engine against PyTorch and JAX, on one core: python -m benchmarks.convnet
+"""Times each family's training on the cpu engine against PyTorch and JAX, on one core: python -m benchmarks.families
 
 All train with Muon at batch 128, without flips or shifts. The peers normalise over the whole batch, as their users
 would. Each batch is copies of 16 images, so that this gives the losses of the cpu engine's chunks, and they must agree.
 """
 
 import argparse
+import math
 import os
 import sys
 import time
@@ -24,7 +25,8 @@ from depthlaw.data.grids import GridData
 from depthlaw.engines.base import Progress
 from depthlaw.engines.cpu.engine import CpuEngine
 from depthlaw.errors import DepthlawError
-from depthlaw.model.convnet import Convnet
+from depthlaw.model.families import network_of
+from depthlaw.model.layered import LayeredNetwork
 from depthlaw.model.layers import NORM_IMAGES
 from depthlaw.model.schedule import epoch_rates
 from depthlaw.model.weights import initial_weights
@@ -32,10 +34,12 @@ from depthlaw.settings.recipe import Recipe
 from depthlaw.support import machine
 
 OURS = "cpu"
-TORCH, JAX = ("torch", "convnet_torch", "TorchConvnet"), ("jax", "convnet_jax", "JaxConvnet")
+TORCH, JAX = ("torch", "layers_torch", "TorchLayers"), ("jax", "layers_jax", "JaxLayers")
 PEERS = {"PyTorch eager": TORCH, "PyTorch channels-last": TORCH, "PyTorch compiled": TORCH, "JAX": JAX}
 """Each form has its framework, and its module and class in `peers`. The compiled form is channels-last too."""
+FAMILIES = ("mobile", "convnet", "resnet")
 PARTS = ("budgets", "odd", "cores")
+BUDGETS = (500_000, 2 * 10**6, 12 * 10**6)
 RECIPE = Recipe(model="convnet", optimizer="muon", lr=0.01, epochs=4)
 """An epoch here is a few steps. The first epoch warms up, and the fastest of the others counts."""
 EPOCH_MACS = 16_000_000
@@ -48,21 +52,32 @@ class Timing(NamedTuple):
     losses: list[float]
 
 
-def convnet(grid: int, **width: int) -> Convnet:
-    """Returns the convnet for ten classes of colour images that has one layer for each side."""
-    return Convnet.of(Recipe(model="convnet", **width), grid, (grid // 3).bit_length(), 3, 10)
+def usual_network(family: str, grid: int, **width: int) -> LayeredNetwork:
+    """Returns a family's network for ten classes of colour images, at the depth that people would choose."""
+    depth = {"mobile": 5, "convnet": (grid // 3).bit_length(), "resnet": 9}[family]
+    shape = {"norm": "chunk", "stages": 3, "zero_init": True} if family == "resnet" else {}
+    network = network_of(Recipe(model=family, **shape, **width), grid, depth, 3, 10)
+    assert isinstance(network, LayeredNetwork)
+    return network
 
 
-def networks_of(part: str) -> list[Convnet]:
+def in_eights(family: str, grid: int, macs: int) -> LayeredNetwork:
+    """Returns the network nearest to so many multiplies whose widths are multiples of 8, which suit the peers."""
+    networks = (usual_network(family, grid, channels=channels) for channels in range(8, 257, 8))
+    return min(networks, key=lambda network: abs(math.log(network.macs / macs)))
+
+
+def networks_of(family: str, part: str) -> list[LayeredNetwork]:
+    if family == "resnet":
+        shapes = ((28, 16), (32, 16), (32, 32)) if part == "budgets" else ((28, 11), (21, 20))
+        return [usual_network(family, grid, channels=channels) for grid, channels in shapes]
     if part == "budgets":
-        return [
-            convnet(grid, macs_target=macs) for macs, grid in product((500_000, 2 * 10**6, 12 * 10**6), (16, 32, 64))
-        ]
-    odd_grids = [convnet(grid, macs_target=2 * 10**6) for grid in (28, 48, 96)]
-    return odd_grids + [convnet(32, channels=channels) for channels in (12, 20, 44)]
+        return list(dict.fromkeys(in_eights(family, grid, macs) for macs, grid in product(BUDGETS, (16, 32, 64, 96))))
+    odd_grids = [usual_network(family, grid, macs_target=BUDGETS[1]) for grid in (28, 32, 50)]
+    return odd_grids + [usual_network(family, 32, channels=channels) for channels in (12, 20, 44)]
 
 
-def _made_up_data(network: Convnet, steps: int) -> GridData:
+def _made_up_data(network: LayeredNetwork, steps: int) -> GridData:
     """Returns noise with a pattern for each class, in batches that each repeat one chunk of images."""
     rng, shape = np.random.default_rng(0), (network.inputs, network.grid, network.grid)
     labels = rng.integers(0, network.classes, steps * NORM_IMAGES, np.int32)
@@ -72,7 +87,7 @@ def _made_up_data(network: Convnet, steps: int) -> GridData:
     return GridData(images[order], labels[order], len(order))
 
 
-def _trainer(form: str, network: Convnet, data: GridData, cores: int) -> Any:
+def _trainer(form: str, network: LayeredNetwork, data: GridData, cores: int) -> Any:
     weights, progress = initial_weights(network, 0), Progress()
     if form == OURS:
         progress.cores = cores
@@ -81,7 +96,7 @@ def _trainer(form: str, network: Convnet, data: GridData, cores: int) -> Any:
     return getattr(import_module(f"benchmarks.peers.{module}"), name)(network, RECIPE, data, weights, form)
 
 
-def time_steps(form: str, network: Convnet, steps: int, clock: Callable[[], float], cores: int = 1) -> Timing:
+def time_steps(form: str, network: LayeredNetwork, steps: int, clock: Callable[[], float], cores: int = 1) -> Timing:
     data = _made_up_data(network, steps)
     trainer, orders = _trainer(form, network, data, cores), np.arange(data.n_train, dtype=np.int32)[None]
     seconds, losses = [], []
@@ -99,13 +114,13 @@ def check_learning(timing: Timing, ours: Timing) -> None:
         raise ValueError("its loss does not fall")
 
 
-def direct_macs(network: Convnet) -> int:
+def direct_macs(network: LayeredNetwork) -> int:
     """Counts a step's multiply-accumulates as direct convolutions, without Muon's. The images need no gradient."""
     return RECIPE.batch * (3 * network.macs - network.layers[0].macs)
 
 
-def _described(network: Convnet) -> str:
-    widths = " ".join(str(block.channels) for block in network.blocks)
+def _described(network: LayeredNetwork) -> str:
+    widths = " ".join(map(str, dict.fromkeys(stage.block[-1].output.channels for stage in network.stages())))
     return f"| {network.grid} | {network.macs / 1e6:.2f}M | {widths} |"
 
 
@@ -113,7 +128,7 @@ def _print_heading(*columns: str) -> None:
     print(f"\n| Grid | Multiplies | Widths | {' | '.join(columns)} |\n{'|---' * (3 + len(columns))}|", flush=True)
 
 
-def print_table(networks: Sequence[Convnet], peers: Sequence[str], peak: float) -> list[str]:
+def print_table(networks: Sequence[LayeredNetwork], peers: Sequence[str], peak: float) -> list[str]:
     """Prints a row for each network as it is timed, and returns a sentence for each peer that failed.
 
     The clock is the process's own time, so other work on the machine counts against no contender.
@@ -142,10 +157,10 @@ def print_table(networks: Sequence[Convnet], peers: Sequence[str], peak: float) 
     return failures
 
 
-def print_two_cores() -> None:
+def print_two_cores(family: str) -> None:
     """Prints how much sooner one run ends on two cores than on one, which needs a machine with no other work."""
     _print_heading("One core, ms", "Two cores, ms", "Speed-up")
-    for network in (convnet(32, macs_target=macs) for macs in (500_000, 2 * 10**6, 12 * 10**6)):
+    for network in (in_eights(family, 32, macs) for macs in BUDGETS):
         steps = max(4, 2 * EPOCH_MACS // network.macs)
         one, two = (time_steps(OURS, network, steps, time.perf_counter, cores) for cores in (1, 2))
         if one.losses != two.losses:
@@ -161,7 +176,7 @@ def on_one_core() -> Iterator[None]:
     cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
     try:
         if cores:
-            os.sched_setaffinity(0, {max(cores)})
+            os.sched_setaffinity(0, {min(cores)})
         with threadpool_limits(1):
             yield
     finally:
@@ -173,12 +188,13 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     forms = [OURS, *PEERS]
     parser.add_argument("--only", nargs="+", choices=forms, default=forms, help="these forms; cpu is always timed")
+    parser.add_argument("--families", nargs="+", choices=FAMILIES, default=FAMILIES, help="these families")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS, help="these tables")
     arguments = parser.parse_args(argv)
     asked = [form for form in PEERS if form in arguments.only]
     peers, failures = [form for form in asked if find_spec(PEERS[form][0])], []
     versions = [f"{name} {metadata.version(name)}" for name in dict.fromkeys(PEERS[form][0] for form in peers)]
-    print("; ".join([f"A training step of the convnet on {CpuEngine().hardware()}", *versions]))
+    print("; ".join([f"A training step on {CpuEngine().hardware()}", *versions]))
     if absent := [form for form in asked if form not in peers]:
         print(f"Left out, because their framework is not installed: {'; '.join(absent)}.")
     try:
@@ -187,10 +203,13 @@ def main(argv: list[str] | None = None) -> None:
                 peak = fma_peak.of_one_core()
                 print(f"The FMA peak of one core is {2 * peak / 1e9:,.0f} GFLOP/s.")
                 print("Its share counts direct convolutions, so it can pass 100%: the engine does fewer products.")
-                for part in tables:
-                    failures += print_table(networks_of(part), peers, peak)
+                for family, part in product(arguments.families, tables):
+                    print(f"\n{family}, {'widths in multiples of 8' if part == 'budgets' else 'odd shapes'}")
+                    failures += print_table(networks_of(family, part), peers, peak)
         if "cores" in arguments.parts and machine.cores() > 1:
-            print_two_cores()
+            for family in arguments.families:
+                print(f"\n{family}, on two cores")
+                print_two_cores(family)
     except (DepthlawError, ValueError) as error:
         sys.exit(f"error: the cpu engine failed: {error}")
     if failures:
