@@ -7,6 +7,7 @@ import numpy as np
 
 from depthlaw.data.grids import GridData
 from depthlaw.errors import DepthlawError
+from depthlaw.model.moves import MOVE_NUMBERS
 from depthlaw.model.network import Network
 from depthlaw.model.weights import ModuleState, Weights
 from depthlaw.settings.recipe import ENGINE_SETTINGS, Recipe
@@ -55,6 +56,20 @@ class MovingTrainer(Trainer, Protocol):
 
     def epoch(self, orders: np.ndarray, rates: np.ndarray, moves: np.ndarray | None = None) -> np.ndarray:
         """Also makes the `moves`, which are int16 [run, place in the order, number], as `model.moves` describes them."""
+
+
+class UnitsTrainer(MovingTrainer, Protocol):
+    """The fast engines have such a trainer for a network of units. Its runs can be stored, and go on with either."""
+
+    def predict(self, images: slice = ...) -> np.ndarray: ...
+
+    def training_guesses(self) -> np.ndarray:
+        """Returns [run, place in the last epoch's order]: the class that each image got when it was trained on."""
+
+    def moments(self) -> list[np.ndarray]:
+        """Returns each run's [2, packed weights]: the optimizer's two moments."""
+
+    def resume(self, moments: Sequence[np.ndarray], steps_taken: int) -> None: ...
 
 
 class Engine(Protocol):
@@ -106,6 +121,12 @@ def check_implemented(recipe: Recipe, engine_name: str, implements: frozenset[st
     for key in unimplemented(recipe, implements):
         what = f"model {recipe.model}" if key == "model" else f"{key} for the model {recipe.model}"
         raise DepthlawError(f"the {engine_name} engine has no {what}. Leave out that setting, or --engine.")
+
+
+def check_moves(moves: np.ndarray, orders: np.ndarray, grid: int) -> None:
+    """Refuses moves with which a kernel would read outside an image."""
+    if moves.shape != (*orders.shape, MOVE_NUMBERS) or np.abs(moves[..., :2]).max() >= grid:
+        raise ValueError("expected a move for each image, with shifts that are less than the side")
 
 
 def mean_loss(parts: np.ndarray) -> np.ndarray:

@@ -57,6 +57,22 @@ class Unit(NamedTuple):
         return self.convolution.output.rows // self.pool
 
 
+class Reader(NamedTuple):
+    unit: int
+    adds: bool
+    """If this is set, the unit adds the output as its shortcut. Otherwise its convolution reads it."""
+
+
+def readers_of(units: Sequence[Unit]) -> list[list[Reader]]:
+    """Lists the one or two units that use each unit's output, in order. The last unit has none, since the head does."""
+    readers: list[list[Reader]] = [[] for _ in units]
+    for index, unit in enumerate(units):
+        for read, adds in ((unit.source, False), (unit.shortcut, True)):
+            if read != NONE:
+                readers[read].append(Reader(index, adds))
+    return readers
+
+
 def lowered(network: Network) -> tuple[list[Unit], LinearHead]:
     """Returns the units in their order, and the head, which reads the last unit's output averaged to its own side."""
     if not isinstance(network, LayeredNetwork):

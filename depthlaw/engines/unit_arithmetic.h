@@ -78,3 +78,45 @@ INLINE float kept_by_muon(float squares, int outputs, const float* rates) {
   const float norm = root(squares), rescale = root(float(outputs)) / (norm == 0.f ? 1.f : norm);
   return madd(rates[2], rescale, rescale);
 }
+
+// An axis of a Winograd tile is short if it has only 1 or 2 outputs inside the image.
+// These do what winograd::input, spread and output do, for a short axis. They leave the points B and -B at zero.
+template <class T> INLINE void short_input(const T* x, T* out) {
+  using namespace winograd;
+  out[0] = scaled_add(A2 * B2, x[0], -B2 * x[2]);
+  out[1] = (A2 - B2) * scaled_add(A, x[1], x[2]);
+  out[2] = (A2 - B2) * scaled_add(-A, x[1], x[2]);
+  out[3] = out[4] = T{};
+  out[5] = scaled_add(-A2, x[1], x[3]);
+}
+
+template <class T> INLINE void short_spread(const T* y, T* out) {
+  out[0] = y[0];
+  out[1] = scaled_add(winograd::A, y[1], y[0]);
+  out[2] = scaled_add(-winograd::A, y[1], y[0]);
+  out[3] = out[4] = T{};
+  out[5] = y[1];
+}
+
+template <class T> INLINE void short_output(const T* m, T* out) {
+  out[0] = m[0] + (m[1] + m[2]);
+  out[1] = scaled_add(winograd::A, m[1] - m[2], m[5]);
+  out[2] = out[3] = T{};
+}
+
+// Transforms SIDE values to 6 points along one axis. SIDE is 6 for a tile's inputs, and 4 for values to spread.
+template <int SIDE, class T> INLINE void to_axis_points(const T* values, T* points, bool is_short) {
+  if constexpr (SIDE == 6) is_short ? short_input(values, points) : winograd::input(values, points);
+  else is_short ? short_spread(values, points) : winograd::spread(values, points);
+}
+
+template <class T> INLINE void from_axis_points(const T* points, T* outputs, bool is_short) {
+  is_short ? short_output(points, outputs) : winograd::output(points, outputs);
+}
+
+// Kernels are stored by column and then row. This gives the place of a tap that is counted by row and then column.
+INLINE int stored_tap(int row_major_tap) { return row_major_tap % 3 * 3 + row_major_tap / 3; }
+
+// A Winograd kernel's gradient has the input channels in a CPU's lanes, 16 at a time. When only a few are left over, it
+// is quicker to keep the images in the lanes for them. This counts those channels, and so fixes the order of their sums.
+INLINE int leftover_inputs(int inputs, int side) { return inputs % 16 <= (side > 4 ? 8 : 2) ? inputs % 16 : 0; }

@@ -76,8 +76,8 @@ def name(case):
     return f"{network.model}-{network.grid}x{network.channels}-depth{network.depth}-batch{batch}"
 
 
-@pytest.fixture(params=[path for path in EXACT if not path.startswith("cuda")])
-def cpu_path(request, monkeypatch):
+@pytest.fixture(params=EXACT)
+def exact_engine(request, monkeypatch):
     return make_engine(request.param, request, monkeypatch)
 
 
@@ -164,8 +164,8 @@ def outcome(engine, case, cores=(1,), data=None):
 
 
 @pytest.mark.parametrize("case", ODD + WITH_SHORTCUTS + EXTREME + ILL_CONDITIONED, ids=name)
-def test_every_path_gives_the_same_bits(cpu_path, case):
-    assert outcome(cpu_path, case) == outcome(CpuEngine(), case)
+def test_every_path_gives_the_same_bits(exact_engine, case):
+    assert outcome(exact_engine, case) == outcome(CpuEngine(), case)
 
 
 @pytest.mark.parametrize("case", [(ODD[1][0], 70), (EXTREME[1][0], 40), EXTREME[9], *((each[0], 50) for each in EXTREME[-2:])], ids=name)
@@ -176,9 +176,9 @@ def test_any_number_of_threads_gives_the_same_bits(case):
 
 
 @pytest.mark.parametrize("case", CONVNET_CASES)
-def test_golden_hashes(cpu_path, case):
+def test_golden_hashes(exact_engine, case):
     golden = stored_hashes()
-    assert golden_convnet_hash(cpu_path, case) == golden[ARITHMETIC][case]
+    assert golden_convnet_hash(exact_engine, case) == golden[ARITHMETIC][case]
 
 
 def test_images_made_on_demand_and_short_calls_give_the_same_bits(monkeypatch):
@@ -192,14 +192,14 @@ def test_images_made_on_demand_and_short_calls_give_the_same_bits(monkeypatch):
 
 
 @pytest.mark.parametrize("tensor", ["layers.0.kernel", "layers.1.bias", "layers.2.kernel", "head"])
-def test_a_nan_is_not_hidden_and_stays_in_its_own_run(cpu_path, tensor):
+def test_a_nan_is_not_hidden_and_stays_in_its_own_run(exact_engine, tensor):
     network = Convnet(24, 3, 3)
     recipe, data = ragged((network, 5), **EVERYTHING)
     broken = initial_weights(network, 0)
     broken.tensors[tensor].flat[4] = np.nan
-    trainer, losses = train(cpu_path, network, recipe, data, [0, 1], [broken, initial_weights(network, 1)])
+    trainer, losses = train(exact_engine, network, recipe, data, [0, 1], [broken, initial_weights(network, 1)])
     assert np.isnan(losses[:, 0]).all() and (trainer.predict()[0] == -1).all()
-    assert trainer.weights()[1].sha256() == train(cpu_path, network, recipe, data, [1])[0].weights()[0].sha256()
+    assert trainer.weights()[1].sha256() == train(exact_engine, network, recipe, data, [1])[0].weights()[0].sha256()
 
 
 def test_a_stop_ends_a_step_on_several_threads():

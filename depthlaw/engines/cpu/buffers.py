@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from depthlaw.engines.lowering import NONE, Kind, Unit
+from depthlaw.engines.lowering import NONE, Kind, Reader, Unit, readers_of
 from depthlaw.engines.unit_layout import UnitLayout
 
 IMAGE_GRADIENTS = 4
@@ -17,14 +17,15 @@ def kernel_numbers(layout: UnitLayout) -> dict[str, object]:
 
 def _kept(units: Sequence[Unit]) -> list[bool]:
     """Says for each unit whether its output is stored. One that only a 1x1 convolution reads is made again instead."""
-    kept = [unit.kind == Kind.BLOCK or (unit.relu and unit.shortcut != NONE) for unit in units[:-1]] + [True]
-    for unit in units:
-        if unit.shortcut != NONE:
-            kept[unit.shortcut] = True
-    for index, unit in enumerate(units[1:], 1):
-        is_only_reader = unit.source == index - 1
-        kept[unit.source] |= not (is_only_reader and (unit.convolution.size, unit.convolution.stride) == (1, 1))
-    return kept
+
+    def is_pointwise(reader: Reader) -> bool:
+        convolution = units[reader.unit].convolution
+        return not reader.adds and convolution.size == convolution.stride == 1
+
+    return [
+        unit.kind == Kind.BLOCK or (unit.relu and unit.shortcut != NONE) or list(map(is_pointwise, readers)) != [True]
+        for unit, readers in zip(units, readers_of(units), strict=True)
+    ]
 
 
 def _gradient_buffers(units: Sequence[Unit]) -> list[dict[str, int]]:

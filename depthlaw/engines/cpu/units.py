@@ -7,12 +7,11 @@ from types import ModuleType
 import numpy as np
 
 from depthlaw.data.grids import GridData
-from depthlaw.engines.base import Progress, mean_loss
+from depthlaw.engines.base import Progress, check_moves, mean_loss
 from depthlaw.engines.cpu.buffers import kernel_numbers
 from depthlaw.engines.cpu.calls import CALL_MACS, address, aligned_zeros, initial_states, slices
 from depthlaw.engines.unit_layout import UnitLayout
 from depthlaw.model.layers import NORM_IMAGES
-from depthlaw.model.moves import MOVE_NUMBERS
 from depthlaw.model.network import Network
 from depthlaw.model.weights import Weights
 from depthlaw.settings.sweep import Recipe
@@ -110,8 +109,8 @@ class UnitTrainer:
         orders, rates = np.ascontiguousarray(orders, np.int32), np.ascontiguousarray(rates, np.float32)
         if moves is not None:
             moves = np.ascontiguousarray(moves, np.int32)
-            if moves.shape != (*orders.shape, MOVE_NUMBERS) or np.abs(moves[..., :2]).max() >= self.network.grid:
-                raise ValueError("expected a move for each image, with shifts that are less than the side")
+            check_moves(moves, orders, self.network.grid)
+        self._guesses = np.empty(orders.shape, np.int32)
         losses, batch = np.empty((*orders.shape, 2), np.float32), self.recipe.batch
         for part in self._slices(orders.shape[1], batch):
             for run, state in enumerate(self.states):
@@ -121,14 +120,15 @@ class UnitTrainer:
                     moves=None if moves is None else moves[run, part],
                     rates=rates[part.start // batch :],
                     losses=losses[run, part],
+                    guesses=self._guesses[run, part],
                 )
             images = len(orders[0, part])
             self.steps_taken += -(-images // batch)
             self.progress.advance(images, training=True)
         return mean_loss(losses)
 
-    def predict(self) -> np.ndarray:
-        order = np.arange(len(self.data.labels), dtype=np.int32)
+    def predict(self, images: slice = slice(None)) -> np.ndarray:
+        order = np.arange(len(self.data.labels), dtype=np.int32)[images]
         guesses = np.empty((len(self.states), len(order)), np.int32)
         for part in self._slices(len(order), PREDICTED_TOGETHER):
             for state, guess in zip(self.states, guesses, strict=True):
@@ -138,3 +138,12 @@ class UnitTrainer:
 
     def weights(self) -> list[Weights]:
         return [self.layout.unpack(state[0]) for state in self.states]
+
+    def training_guesses(self) -> np.ndarray:
+        return self._guesses
+
+    def moments(self) -> list[np.ndarray]:
+        return list(self.states[:, 1:].copy())
+
+    def resume(self, moments: Sequence[np.ndarray], steps_taken: int) -> None:
+        self.states[:, 1:], self.steps_taken = moments, steps_taken

@@ -11,6 +11,7 @@ from depthlaw.engines.layout import Layout, round_up
 KERNELS = Path(__file__).with_name("kernels")
 FILES = (
     "device.cu",
+    "slots.cu",
     "../../arithmetic.h",
     *(f"{n}.cu" for n in ("sums", "product", "planar", "tiled", "norm", "layer", "head", "update")),
 )

@@ -15,12 +15,7 @@ NOINLINE void gradient_from_points(const float* points, int rows, float* gradien
 
 INLINE ptrdiff_t spread_point_stride(int tiles, int vectors) { return tiles * CHUNK * vectors * LANES + CHUNK; }
 
-// The kernel's gradient puts the input channels in the lanes, 16 at a time. When only a few are left over, it is
-// quicker to keep the images in the lanes for them. This counts those channels, and so fixes the order of their sums.
-INLINE int leftover_inputs(const Unit& unit) {
-  const int left = unit.inputs % 16;
-  return left <= (unit.side > 4 ? 8 : 2) ? left : 0;
-}
+INLINE int leftover_inputs(const Unit& unit) { return leftover_inputs(unit.inputs, unit.side); }
 
 // These are the two factors of a kernel's gradient over one band.
 struct GradientFactors {

@@ -3,7 +3,6 @@
 // Kernels are [out][column][row][in], with each output's row of weights padded with zeros to a multiple of 16.
 INLINE int fan_in(const Unit& unit) { return unit.size * unit.size * unit.inputs; }
 INLINE ptrdiff_t kernel_row(const Unit& unit) { return round_up(fan_in(unit), 16); }
-INLINE int stored_tap(int row_major_tap) { return row_major_tap % 3 * 3 + row_major_tap / 3; }
 
 // Holds a kernel at the 36 points. Its outputs are cut into strips that fit the registers.
 struct KernelPoints {
