@@ -28,7 +28,7 @@ template <int ROWS, class Terms> INLINE void mix_rows(const Task& task, const Sh
   const float* const matrix = task.shared + job.matrix + Offset(share.batch * job.rows + share.row) * job.row;
   const int last = job.rows - 1 - share.row;
   Four chains[ROWS] = {};
-  _Pragma("unroll 2") for (int term = 0; term < job.terms; term += 4) {
+  _Pragma("unroll (8 / ROWS)") for (int term = 0; term < job.terms; term += 4) {
     Four terms[4];
     UNROLL for (int i = 0; i < 4; i++) terms[i] = next_term(term + i);
     UNROLL for (int r = 0; r < ROWS; r++) {
