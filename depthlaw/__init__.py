@@ -4,12 +4,9 @@ import os
 import sys
 from importlib import import_module
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from depthlaw.errors import DepthlawError
-
-if TYPE_CHECKING:
-    from depthlaw.api import analyse, embed, find, load, run_sweep
 
 __version__ = "0.4.0"
 __all__ = ["DepthlawError", "analyse", "embed", "find", "load", "run_sweep"]

@@ -10,8 +10,7 @@ from depthlaw.deploy.predict import open_model
 from depthlaw.errors import DepthlawError, require_torch
 from depthlaw.find.job import FindJob, Watcher
 from depthlaw.model.code import ModelCode
-from depthlaw.report.collect import collect
-from depthlaw.report.run_table import read_run_table
+from depthlaw.report.collect import collect, read_run_table
 from depthlaw.report.subject import ReportSet, of_results
 from depthlaw.resnet.embeddings import embed as embed
 from depthlaw.results import Results

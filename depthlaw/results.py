@@ -6,8 +6,6 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rich.console import Console
-
 from depthlaw.deploy.card import Model
 from depthlaw.deploy.export import (
     check_target,
@@ -33,6 +31,7 @@ from depthlaw.settings.goal import ExportConfig
 from depthlaw.settings.keywords import errors_name_keywords, with_keywords
 from depthlaw.store.final import FinalScores
 from depthlaw.store.study import Study
+from depthlaw.support.terminal import make_console
 
 if TYPE_CHECKING:
     import pandas
@@ -163,12 +162,7 @@ class Results:
 
     def __repr__(self) -> str:
         text = io.StringIO()
-        show_report_set(
-            Console(
-                file=text, width=100, markup=False, emoji=False, highlight=False, soft_wrap=True, force_jupyter=False
-            ),
-            self.report_set,
-        )
+        show_report_set(make_console(file=text, width=100, force_jupyter=False), self.report_set)
         return text.getvalue()
 
     def _repr_html_(self) -> str:

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 
-from depthlaw.analysis.rules import log_depth
-from depthlaw.report import panels
+from depthlaw.analysis.law import log_depth
+from depthlaw.report.figures import curves, log_ticks, overlay
 from depthlaw.report.plotting import GREY, Panel, key_below, series
 from depthlaw.report.scale import cost
 from depthlaw.report.subject import Report, ReportSet
@@ -27,8 +27,8 @@ def _best_depths(reports: Reports, labels: dict[str, str], sizes: list[int], tit
         axes.errorbar(np.array(list(peaks)) * APART**index, depth, (depth - low, high - depth), label=label, **style)
     axes.plot(sizes, list(map(log_depth, sizes)), ":", color=GREY, label="log2 n")
     axes.set(title=title, xscale="log", yscale="log", xlabel="image side n", ylabel="best depth, 95%", ylim=(1.3, 14))
-    panels.log_ticks(axes.xaxis, sizes)
-    panels.log_ticks(axes.yaxis, DEPTH_TICKS)
+    log_ticks(axes.xaxis, sizes)
+    log_ticks(axes.yaxis, DEPTH_TICKS)
     key_below(axes, 2)
 
 
@@ -43,13 +43,13 @@ def _at_equal_cost(reports: Reports, axes: Axes) -> None:
 
 
 def _curves(report: Report, title: str, axes: Axes) -> None:
-    panels.curves(report, axes)
+    curves(report, axes)
     axes.set_title(title)
 
 
 def _variants(by_label: dict[str, Report], title: str, axes: Axes) -> None:
     named = [replace(report, name=label, series=None) for label, report in by_label.items()]
-    panels.overlay(ReportSet(named), named[0].grids[0], axes)
+    overlay(ReportSet(named), named[0].grids[0], axes)
     axes.set_title(title)
 
 

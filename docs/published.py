@@ -3,8 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from depthlaw.analysis.best_sets import ALPHA
-from depthlaw.analysis.compare import Difference
+from depthlaw.analysis.best_sets import ALPHA, Difference
 from depthlaw.analysis.findings import analyse
 from depthlaw.analysis.law import Law
 from depthlaw.report.collect import collect

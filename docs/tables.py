@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from depthlaw.analysis.compare import Difference
+from depthlaw.analysis.best_sets import Difference
 from depthlaw.report import forms, sentences
 from depthlaw.report.cautions import MIXED_PARTS, cautions
 from depthlaw.report.scale import cost
@@ -49,7 +49,7 @@ def _exponent(report: Report) -> str:
 
 
 def _peaks(report: Report) -> list[str]:
-    return [sentences.short_estimate(peak) for peak in report.findings.peaks.values()]
+    return [sentences.estimate(peak, prefix="") for peak in report.findings.peaks.values()]
 
 
 def _verdicts(names: tuple[str, ...], reports: Reports) -> str:

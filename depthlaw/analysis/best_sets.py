@@ -1,10 +1,13 @@
-"""Which of the depths tried may be the best at one grid, from comparing them in pairs."""
+"""Compares arms in pairs: which of the depths tried may be the best at one grid, and how two variants differ."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from depthlaw.analysis.noise import Curve, at_least
+from depthlaw.analysis.noise import Arm, Curve, at_least, curve_of
 
 ALPHA = 0.05
 
@@ -78,6 +81,25 @@ def find_best_set(curve: Curve, alpha: float = ALPHA) -> BestSet:
     )
 
 
-def find_best_sets(curves: list[Curve], alpha: float = ALPHA) -> list[BestSet]:
-    """A best set for each grid, widened so that all of them hold together with chance `1 - alpha`."""
-    return [find_best_set(curve, alpha / len(curves)) for curve in curves]
+class Difference(NamedTuple):
+    difference: float
+    half_width: float
+    """Half the width of the difference's 95% interval. It is infinite where an arm has one seed."""
+
+
+def differences(
+    first: Sequence[Arm], second: Sequence[Arm], images: tuple[int, int], paired: bool
+) -> dict[tuple[float, float], Difference]:
+    """The second's mean less the first's, by grid and depth. Arms that are `paired` were scored on the same images."""
+    firsts = {(arm.grid, arm.depth): arm for arm in first if arm.failure(images[0]) != "diverged"}
+    found = {}
+    for arm in second:
+        base = firsts.get((arm.grid, arm.depth))
+        if base and base.mean is not None and arm.mean is not None and arm.failure(images[1]) != "diverged":
+            if paired:
+                half = curve_of([base, arm], images[0]).gap_bounds(ALPHA / 2)[0, 1]
+            else:
+                curves = (curve_of([base], images[0]), curve_of([arm], images[1]))
+                half = math.hypot(*(curve.half_widths(ALPHA)[0] for curve in curves))
+            found[arm.grid, arm.depth] = Difference(arm.mean - base.mean, float(half))
+    return found

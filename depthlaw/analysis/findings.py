@@ -8,14 +8,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from depthlaw.analysis.best_sets import ALPHA, BestSet, find_best_sets
+from depthlaw.analysis.best_sets import ALPHA, BestSet, find_best_set
 from depthlaw.analysis.currencies import Currencies, in_each_currency, recommend
 from depthlaw.analysis.fit import Fit, fit_curves
 from depthlaw.analysis.forms import Change, Form, Name, changes_without_one, fit_forms
-from depthlaw.analysis.law import Law, Word, exponent_range, fit_law, moves, verdict_of
+from depthlaw.analysis.law import Judgement, Law, Word, exponent_range, fit_law, judge_rules, moves, verdict_of
 from depthlaw.analysis.noise import Arm, Curve, curves
 from depthlaw.analysis.peaks import Estimate, find_enough, find_peak
-from depthlaw.analysis.rules import Judgement, judge_rules
 from depthlaw.model.network import Sight
 from depthlaw.settings.goal import Goal
 
@@ -102,7 +101,8 @@ def analyse(arms: Sequence[Arm], images: int, goal: Goal | None = None, sight: S
         grid for grid in fits if (found[grid].seeds.max() > 1 if images else spare >= FEWEST_SPARE_POINTS)
     ]
     judging = {grid: peaks[grid] for grid in with_known_noise}
-    law, sets = fit_law(judging), {each.grid: each for each in find_best_sets(list(found.values()))}
+    # Each grid gets its share of ALPHA, so that all the best sets hold together.
+    law, sets = fit_law(judging), {grid: find_best_set(curve, ALPHA / len(found)) for grid, curve in found.items()}
     word = verdict_of(law, judging)
     limits = (0.0, 1.0) if images else (-math.inf, math.inf)
     return Findings(

@@ -8,10 +8,19 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from depthlaw.analysis.fit import DRAWS
-from depthlaw.analysis.law import LAW_TAIL, Law, Word, fit_law, log_draws, log_intervals, verdict_of
+from depthlaw.analysis.law import (
+    LAW_TAIL,
+    Law,
+    Status,
+    Word,
+    fit_law,
+    judge_rules,
+    log_draws,
+    log_intervals,
+    verdict_of,
+)
 from depthlaw.analysis.lines import least_squares, passes, values_between
 from depthlaw.analysis.peaks import Estimate
-from depthlaw.analysis.rules import Status, judge_rules
 from depthlaw.model.network import Sight
 
 Name = Literal["constant", "logarithmic", "linear", "power"]

@@ -10,12 +10,10 @@ import typer
 from depthlaw import __version__
 from depthlaw.cli import resnet, retrieval
 from depthlaw.cli.deploy import export, predict
-from depthlaw.cli.find import find
 from depthlaw.cli.flags import ListCommand
 from depthlaw.cli.report import ReportCommand, report
-from depthlaw.cli.reproduce import reproduce
-from depthlaw.cli.sweep import sweep
-from depthlaw.cli.verify import verify
+from depthlaw.cli.sweep import find, sweep
+from depthlaw.cli.verify import reproduce, verify
 from depthlaw.errors import DepthlawError
 from depthlaw.support.terminal import printable
 

@@ -36,7 +36,7 @@ def show_preview(
     console: "Console", path: Path | None, dataset: "Dataset", grids: Sequence[int], detail: int | None = None
 ) -> None:
     if path:
-        from depthlaw.report.preview import write_preview
+        from depthlaw.report.figures import write_preview
 
         write_preview(path, dataset, grids, detail)
         say(console, f"Preview {path}")

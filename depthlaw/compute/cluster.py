@@ -2,34 +2,49 @@
 
 import logging
 import os
+import threading
 import time
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import dask
-from distributed import Client, KilledWorker, Nanny, Scheduler, SpecCluster
+from distributed import Client, KilledWorker, Nanny, Scheduler, SpecCluster, get_client, get_worker
 
-from depthlaw.compute import cluster_tasks as tasks
-from depthlaw.compute.estimate import finish_time
-from depthlaw.compute.training import RunGroup
-from depthlaw.compute.workers import in_a_thread
+from depthlaw.compute.estimate import finish_time, time_groups
+from depthlaw.compute.training import RunGroup, train_group
+from depthlaw.compute.workers import USABLE_MEMORY, in_a_thread, needs_the_machine
 from depthlaw.data.dataset import Dataset
-from depthlaw.data.grids import grid_data, grid_data_key
+from depthlaw.data.grids import GridData, grid_data, grid_data_key
 from depthlaw.engines import layout
-from depthlaw.engines.base import Progress, check_implemented
+from depthlaw.engines.base import Engine, Progress, check_implemented
+from depthlaw.engines.choice import choose_engine
 from depthlaw.engines.cuda.engine import STREAMS
 from depthlaw.errors import DepthlawError
 from depthlaw.store.study import Run
+from depthlaw.support.locks import SharedLock
 from depthlaw.support.terminal import counted
 
 LOOPBACK = "127.0.0.1"
 CONNECT_SECONDS = 10
 PATIENCE_SECONDS = 120
 """How long a cluster may be without workers."""
+ASK_SECONDS = 2
+
+_choosing = threading.Lock()
+_chosen = cache(choose_engine)
+_machine = SharedLock()
+
+
+class Description(NamedTuple):
+    arithmetic: str
+    engine: str
+    most_runs: int
+    implements: frozenset[str]
 
 
 def gpu_cluster(devices: Sequence[str]) -> SpecCluster:
@@ -74,9 +89,9 @@ class ClusterWorkers:
             self.descriptions = self._check_workers()
             self._resources = stack.pop_all()
 
-    def _check_workers(self) -> list[tasks.Description]:
+    def _check_workers(self) -> list[Description]:
         try:
-            found = self.client.run(tasks.describe, self.engine_name, on_error="return")
+            found = self.client.run(_describe_here, self.engine_name, on_error="return")
         except Exception as error:  # a worker that cannot unpickle the call raises whatever its import raised
             found = {self.address: error}
         for address, description in found.items():
@@ -84,7 +99,7 @@ class ClusterWorkers:
                 raise DepthlawError(
                     f"a worker at {address} cannot train: {description} Install the same depthlaw on every worker."
                 )
-            tasks.check_arithmetic(address, description.arithmetic, layout.ARITHMETIC)
+            check_arithmetic(address, description.arithmetic, layout.ARITHMETIC)
         return list(found.values())
 
     def describe(self) -> str:
@@ -134,7 +149,7 @@ class ClusterWorkers:
         # As tasks and not scattered data, so that the scheduler can make them again when a worker dies.
         with warnings.catch_warnings(action="ignore"):  # Dask warns of a large argument
             if settings.data not in self._data:
-                self._data[settings.data] = self.client.submit(tasks.same, self.datasets[settings.data], pure=False)
+                self._data[settings.data] = self.client.submit(_same, self.datasets[settings.data], pure=False)
             if key not in self._data:
                 arguments = (self._data[settings.data], settings, group.network.grid)
                 self._data[key] = self.client.submit(grid_data, *arguments, pure=False)
@@ -145,7 +160,7 @@ class ClusterWorkers:
         load = Counter(list(self._running.values()))
         idlest = min(self._threads, key=lambda worker: (load[worker] + 1) / self._threads[worker], default=None)
         arguments = (self.engine_name, layout.ARITHMETIC, group, self._grid_data(group))
-        task = self.client.submit(tasks.train, *arguments, pure=False, workers=idlest, allow_other_workers=bool(idlest))
+        task = self.client.submit(_train_here, *arguments, pure=False, workers=idlest, allow_other_workers=bool(idlest))
         self._running[task] = idlest
         # Not a callback: Dask has one thread for all of those, and a result from a closing client can block it.
         return in_a_thread(lambda: self._result(task, group))
@@ -166,9 +181,70 @@ class ClusterWorkers:
             del self._running[task]
 
     def estimate(self, groups: Sequence[RunGroup]) -> float:
-        seconds = self.client.submit(tasks.time_here, self.engine_name, groups, pure=False).result()
+        seconds = self.client.submit(_time_here, self.engine_name, groups, pure=False).result()
         return finish_time(seconds, len(self.descriptions) if self.most_runs() > 1 else self.slots())
 
     def close(self) -> None:
         with suppress(OSError):
             self._resources.close()
+
+
+# The rest runs on the workers.
+
+
+def _engine(name: str) -> Engine:
+    """A worker's threads share one engine, also when their first tasks start together."""
+    with _choosing:
+        return _chosen(name)[0]
+
+
+def _describe_here(engine_name: str) -> Description:
+    engine: Engine = _engine(engine_name)
+    return Description(
+        layout.ARITHMETIC, f"{engine.name} on {engine.hardware()}", engine.most_runs(), engine.implements
+    )
+
+
+def check_arithmetic(address: str, there: str, here: str) -> None:
+    if there != here:
+        raise DepthlawError(
+            f"the worker at {address} has arithmetic version {there}, and this depthlaw has {here}. "
+            "Install the same depthlaw on every worker."
+        )
+
+
+class _TaskProgress(Progress):
+    """Stops a group whose sweep has gone away."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.worker, self.key = get_worker().address, get_worker().get_current_task()
+        self.asked = time.monotonic()
+
+    def advance(self, images: int, training: bool) -> None:
+        if time.monotonic() > self.asked + ASK_SECONDS:
+            self.asked = time.monotonic()
+            # The scheduler forgets a task once no client waits for it.
+            if self.key not in get_client().processing([self.worker]).get(self.worker, ()):
+                self.stop()
+        super().advance(images, training)
+
+
+def _train_here(engine_name: str, arithmetic: str, group: RunGroup, data: GridData) -> list[Run]:
+    check_arithmetic(get_worker().address, layout.ARITHMETIC, arithmetic)  # a worker may have joined late
+    engine = _engine(group.engine_name(engine_name))
+    with _machine.hold(alone=needs_the_machine(engine)):
+        if group.bytes_on(engine) > USABLE_MEMORY * engine.free_bytes():
+            raise MemoryError
+        try:
+            return train_group(engine, group, data, _TaskProgress())
+        except MemoryError:
+            raise MemoryError from None  # CuPy's own kind would need CuPy on the sweep's machine
+
+
+def _time_here(engine_name: str, groups: Sequence[RunGroup]) -> list[float]:
+    return time_groups(lambda group: _engine(group.engine_name(engine_name)), groups)
+
+
+def _same(dataset: Dataset) -> Dataset:
+    return dataset

@@ -42,10 +42,7 @@ class Scheduler:
     def add(self, groups: Sequence[RunGroup], urgent: bool = False) -> None:
         """Groups that others wait for are `urgent`, and start before the rest."""
         self._urgent.update(groups if urgent else ())
-        self.waiting = sorted([*groups[::-1], *self.waiting], key=self._rank)
-
-    def _rank(self, group: RunGroup) -> tuple[float, float]:
-        return group in self._urgent, group.work
+        self.waiting = sorted([*groups[::-1], *self.waiting], key=lambda group: (group in self._urgent, group.work))
 
     def busy(self) -> bool:
         return bool(self.waiting or self.running or self._failure)

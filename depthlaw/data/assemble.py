@@ -110,11 +110,6 @@ def _named_groups(pieces: Sequence[Piece], kinds: int) -> np.ndarray | None:
     return joined(*map(by_key, keys.T[:kinds])) if (keys != "").any() else None
 
 
-def _as_rows(images: np.ndarray) -> np.ndarray:
-    """Each image as one value, which sorts by its bytes."""
-    return images.ravel().view(f"V{images[0].nbytes}")
-
-
 def _rearranged(dataset: Dataset, indices: np.ndarray) -> Dataset:
     """`dataset.only(indices)`, but in the memory of `dataset`, which is spoiled. Its images must be contiguous."""
     flat = dataset.images.reshape(len(dataset), -1)
@@ -136,7 +131,7 @@ def in_content_order(dataset: Dataset) -> Dataset:
 
 def _ranks(images: np.ndarray) -> np.ndarray:
     """For each image, how many different ones sort before it."""
-    rows = _as_rows(images)
+    rows = images.ravel().view(f"V{images[0].nbytes}")  # each image as one value, which sorts by its bytes
     order, step = np.argsort(rows, stable=True), max(1, CHUNK_BYTES // rows.itemsize)
     blocks = (order[start : start + step + 1] for start in range(0, len(order), step))  # each overlaps the next by one
     ranks = np.empty(len(order), int)

@@ -51,6 +51,11 @@ def resizing_macs(shape: tuple[int, ...], grid: int, detail: int | None = None) 
     return channels * (for_rows + for_columns + BICUBIC_TAPS * grid**2 * (grid > side))
 
 
+def cell_weight(images: np.ndarray, grid: int, detail: int | None = None) -> float:
+    """The constant by which `area_sums` exceeds the averages."""
+    return math.prod(averaging_matrix(size, grid, detail)[0].sum() for size in images.shape[1:3])
+
+
 def area_sums(images: np.ndarray, indices: np.ndarray, grid: int, detail: int | None = None) -> Iterator[np.ndarray]:
     """Chunks of area averages times a constant. They are whole and under 2^53, so any order of sums is exact."""
     rows, columns = (averaging_matrix(size, grid, detail) for size in images.shape[1:3])

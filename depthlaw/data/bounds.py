@@ -1,7 +1,12 @@
-"""The largest data that depthlaw reads. Each is checked before the memory is taken."""
+"""The limits on the size of data and on the time to read it. Each is checked before the memory or time is spent."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 from depthlaw.errors import DepthlawError
 from depthlaw.support import machine
+from depthlaw.support.terminal import duration
 
 MAX_BYTES = 8 * 10**9
 MAX_CSV_BYTES = 10**9
@@ -11,6 +16,10 @@ MAX_IMAGES = 5_000_000
 MAX_SIDE = 4096
 MAX_CLASSES = 1000
 MAX_NESTING = 64
+TIMING_SECONDS = 0.3
+"""Steps are timed for this long before their pace is trusted."""
+
+Step = TypeVar("Step")
 
 
 def check_at_most(source: object, size: int, limit: int, unit: str, cure: str = "Use a part of the data") -> None:
@@ -31,3 +40,19 @@ def check_unpacked(source: object, size: int) -> None:
     """Refuses `size` bytes of pixels if they are over the limit, or could not be held twice while being sorted."""
     check_at_most(source, size, MAX_BYTES, "bytes unpacked")
     check_memory(source, 2 * size)
+
+
+def check_in_time(work: str, seconds: float, deadline: float) -> None:
+    """Refuses work that needs `seconds` more, if that is past the `deadline`, which is a `time.monotonic`."""
+    if time.monotonic() + seconds > deadline:
+        needed = f"at least {duration(max(1, seconds))}" if seconds else "too long"
+        raise DepthlawError(f"{work} would take {needed}, which leaves no time to train. Give more --time.")
+
+
+def in_time(work: str, steps: Sequence[Step], deadline: float) -> Iterator[Step]:
+    """Yields steps of about equal length, and refuses as soon as their pace shows that the last would be too late."""
+    started = time.monotonic()
+    for done, step in enumerate(steps):
+        if done and (taken := time.monotonic() - started) > TIMING_SECONDS:
+            check_in_time(work, taken * (len(steps) - done) / done, deadline)
+        yield step

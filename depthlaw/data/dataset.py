@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from depthlaw.data.copies import NearCopies
-from depthlaw.data.groups import Pool, by_key, joined, stratified_pool
-from depthlaw.data.near_pairs import NearPairs
-from depthlaw.data.separated import separated_pool
+from depthlaw.data.copies import NearCopies, NearPairs
+from depthlaw.data.groups import Pool, by_key, joined, separated_pool, stratified_pool
 from depthlaw.data.sequences import Looks, Sequences, shares_sequences
 from depthlaw.settings.reading import Fit
 from depthlaw.settings.recipe import GROUPING_SPLITS
@@ -67,10 +65,14 @@ class Dataset:
         """Built-in sets are taken to have no near-copies, and images of a few pixels correlate by chance."""
         return not self.builtin and self.images[0, ..., 0].size >= FEWEST_COMPARED_PIXELS
 
-    def _named_groups(self, sequences: Sequences | None = None) -> np.ndarray:
-        """The groups that the files name. Among sequences, namesakes in other folders are only a numbering."""
-        groups = self.sure_groups if sequences and self.sure_groups is not None else self.groups
-        return np.arange(len(self)) if groups is None else groups
+    def _groups(self, sequences: Sequences | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The groups that the files name, and the same joined with any sequences.
+
+        Where there are sequences, files of one name in different folders are taken for frame numbers, and not grouped.
+        """
+        named = self.sure_groups if sequences and self.sure_groups is not None else self.groups
+        named = np.arange(len(self)) if named is None else named
+        return named, joined(named, sequences.groups) if sequences else named
 
     def _sequences(self, deadline: float = math.inf) -> Sequences | None:
         """The sequences within each class of the test part and of the rest, or None if their order shows none."""
@@ -90,14 +92,13 @@ class Dataset:
 
     def _stratified(self, deadline: float) -> Pool:
         copies = NearCopies(self.images, deadline) if self._may_have_copies else None
-        return stratified_pool(self.labels, self.is_test, self._named_groups(), copies)
+        return stratified_pool(self.labels, self.is_test, self._groups()[0], copies)
 
     def _separated(self, deadline: float) -> Pool:
         labels, is_test = self.labels, self.is_test
 
         def pool_with(sequences: Sequences | None) -> tuple[Pool, np.ndarray]:
-            named = self._named_groups(sequences)
-            groups = joined(named, sequences.groups) if sequences else named
+            named, groups = self._groups(sequences)
             pairs = NearPairs.among(self.images, groups, is_test, deadline) if self._may_have_copies else None
             return separated_pool(labels, is_test, named, sequences, pairs), groups
 
@@ -115,9 +116,7 @@ class Dataset:
         if split == "separated" and not self.is_test[indices].any():
             groups = self.pool(split).groups_of(indices)
             return np.arange(len(indices)) if groups is None else groups
-        sequences = self._sequences() if split == "separated" else None
-        named = self._named_groups(sequences)
-        groups = by_key((joined(named, sequences.groups) if sequences else named)[indices])
+        groups = by_key(self._groups(self._sequences() if split == "separated" else None)[1][indices])
         if self._may_have_copies:
             # Each image joins only the first that it is near, since whole chains of near-copies would be too few.
             pairs = NearPairs.among(self.images[indices], groups, self.is_test[indices])

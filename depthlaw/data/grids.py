@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from depthlaw.data.averaging import CHUNK_PIXELS, area_sums, averaged_side
-from depthlaw.data.averaging import averaging_matrix as averaging_matrix
+from depthlaw.data.averaging import CHUNK_PIXELS, area_sums, averaged_side, cell_weight
 from depthlaw.data.dataset import Dataset
 from depthlaw.data.pixel_scale import PixelScale
 from depthlaw.data.splits import Split, split_for
@@ -59,7 +58,7 @@ class ScaledOnDemand:
 
         The training images come first, and they are the ones that every epoch reads.
         """
-        cell = math.prod(averaging_matrix(size, self.grid, self.detail)[0].sum() for size in self.pixels.shape[1:3])
+        cell = cell_weight(self.pixels, self.grid, self.detail)
         if np.iinfo(self.pixels.dtype).max * cell >= 1 << 16 or not self._needs_averaging:
             return self
         kept = self.indices[: int(MOST_HELD_BYTES) // (2 * math.prod(self.shape[1:]))]
@@ -161,16 +160,12 @@ def grid_moments(dataset: Dataset, train: np.ndarray, grid: int, detail: int | N
     """The mean and deviation of the training images' weighted sums, by which all images are standardised."""
     key = "moments", hashlib.sha256(train.tobytes()).digest(), grid, detail
     if key not in dataset.derived:
-        dataset.derived[key] = _moments(dataset, train, grid, detail)
+        count = total = squares = 0
+        for sums in area_sums(dataset.images, train, grid, detail):
+            first, second = _exact_sums(sums)
+            count, total, squares = count + sums.size, total + first, squares + second
+        dataset.derived[key] = total / count, math.sqrt((count * squares - total**2) / count**2) or 1.0
     return dataset.derived[key]
-
-
-def _moments(dataset: Dataset, train: np.ndarray, grid: int, detail: int | None) -> tuple[float, float]:
-    count = total = squares = 0
-    for sums in area_sums(dataset.images, train, grid, detail):
-        first, second = _exact_sums(sums)
-        count, total, squares = count + sums.size, total + first, squares + second
-    return total / count, math.sqrt((count * squares - total**2) / count**2) or 1.0
 
 
 def _in_order(parts: Split) -> np.ndarray:
@@ -189,7 +184,7 @@ def at_grid(dataset: Dataset, parts: Split, grid: int, detail: int | None = None
 def _white_sum(dataset: Dataset, grid: int, detail: int | None) -> float:
     """Returns the area sum of a white cell of the grid."""
     white = np.iinfo(dataset.images.dtype).max * PixelScale.measure(dataset).share_of(dataset.value_range)
-    return white * math.prod(averaging_matrix(size, grid, detail)[0].sum() for size in dataset.images.shape[1:3])
+    return white * cell_weight(dataset.images, grid, detail)
 
 
 def input_moments(dataset: Dataset, settings: Settings, grid: int) -> tuple[float, float]:

@@ -33,14 +33,13 @@ class DataInfo(Record):
 
     @classmethod
     def of(cls, dataset: Dataset, split: str = "pooled") -> Self:
-        _, height, width, channels = dataset.images.shape
         pool = dataset.pool(split) if split in GROUPING_SPLITS else None
         return cls(
             name=dataset.name,
             builtin=dataset.builtin,
             images=len(dataset),
-            official_test=0 if dataset.official_test is None else int(dataset.official_test.sum()),
-            shape=(height, width, channels),
+            official_test=int(dataset.is_test.sum()),
+            shape=dataset.images.shape[1:],
             classes=dataset.classes,
             pool=pool.sure_size() if pool else None,
             enlarged_from=dataset.enlarged_from,

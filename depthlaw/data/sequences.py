@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from depthlaw.data.averaging import area_sums
-from depthlaw.support.deadlines import in_time
+from depthlaw.data.averaging import area_sums, cell_weight
+from depthlaw.data.bounds import in_time
 
 REACH = 3
 """An image is compared with this many that follow it."""
@@ -58,7 +58,7 @@ class Looks:
         # The levels are about equally common, and white is a usual bright value, whatever the images' scale.
         values, white = np.arange(np.iinfo(images.dtype).max + 1), max(1, int(some[-1 - len(some) // 1000]))
         level_of = np.searchsorted(some[len(some) * np.arange(1, levels) // levels], values).astype(np.uint8)
-        cell = height // math.gcd(height, THUMBNAIL) * (width // math.gcd(width, THUMBNAIL))
+        cell = cell_weight(images, THUMBNAIL)
         thumbnails, histograms, bins = [], [], levels**channels
         for start in in_time("comparing neighbouring images", range(0, len(images), LOOKS_A_STEP), deadline):
             chosen = np.arange(start, min(start + LOOKS_A_STEP, len(images)))

@@ -1,25 +1,32 @@
 """The one command that would narrow a report's answer, with its cost."""
 
 import math
+import shlex
 from itertools import count, islice, product
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from depthlaw.analysis.next_step import NextStep, find_next_step
 from depthlaw.analysis.series import Series
-from depthlaw.report.command import as_command, flags_of_series
+from depthlaw.data.splits import N_TEST, N_TRAIN, usual_split
+from depthlaw.engines.choice import inexact_engine
 from depthlaw.report.scale import depth_list, exact, listed
 from depthlaw.report.sentences import NO_GOOD_SHORT_RUN
 from depthlaw.report.subject import Report
+from depthlaw.settings.declare import as_text, flag_name
 from depthlaw.settings.find import FindConfig, Overrides
 from depthlaw.settings.goal import Goal
-from depthlaw.settings.recipe import NEUTRAL
-from depthlaw.settings.sweep import RunRange
+from depthlaw.settings.recipe import HIDDEN_TARGET, NEUTRAL
+from depthlaw.settings.sweep import RunRange, SweepConfig
 from depthlaw.store.experiment import read_experiment_manifest
-from depthlaw.support.terminal import counted, duration
+from depthlaw.store.folders import PUBLISHED, is_published
+from depthlaw.store.study import EXPERIMENT, Source, Study
+from depthlaw.support.terminal import counted, duration, spans
 
 SCRIPT_MOST_IMAGES = 50_000
 SCRIPT_SIDE = 28
 LARGEST_ADVISED_GRID = 32
+USUAL = dict(SweepConfig(hidden_target=HIDDEN_TARGET, n_train=N_TRAIN, n_test=N_TEST)) | {"split": None}
 
 
 class Advice(NamedTuple):
@@ -52,9 +59,8 @@ def advise(report: Report) -> Advice | None:
             ranges = [each for each in ranges if set(each.runs()) & set(series.missing)][-1:]
             flags |= {key: set(values) for each in ranges for key, values in each}
             return _with_time(series, "Finish the study, unless its last sweep was a slip", flags)
-    step = find_next_step(
-        report.findings, _most_images(series), _seconds_a_seed(report), lambda d: _affordable(report, d)
-    )
+    seconds_a_seed = sum(series.seconds(*arm) for arm in series.runs) if series else 0
+    step = find_next_step(report.findings, _most_images(series), seconds_a_seed, lambda d: _affordable(report, d))
     if step is None:
         return None
     if step.kind == "none":
@@ -89,10 +95,6 @@ def _most_images(series: Series | None) -> int:
     return settings.n_test if series.experiment else pool - (settings.held_out_from or settings.n_train)
 
 
-def _seconds_a_seed(report: Report) -> float:
-    return sum(report.series.seconds(*arm) for arm in report.series.runs) if report.series else 0
-
-
 def _affordable(report: Report, depth: int) -> bool:
     """Whether the budget allows a depth at the smallest grid."""
     if not report.series:
@@ -104,15 +106,12 @@ def _affordable(report: Report, depth: int) -> bool:
 def _change(report: Report, step: NextStep, flags: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """The reason for a step in words, and the settings that it changes."""
     if step.kind == "rate":
-        if any(arm.diverged for arm in report.arms) or not report.series:
-            return "A lower learning rate may train", {
-                "lr": min(report.series.settings.lr / 10 if report.series else 1, NEUTRAL["lr"]),
-                "tune": None,
-                "tuned_from": None,
-            }
-        untuned = {"tune": None, "tuned_from": None} if report.series.tuned == "epochs" else {}
-        longer = {"epochs": 4 * report.series.settings.epochs}
-        return "Check the labels. If they are right, longer training may beat chance", longer | untuned
+        series, untuned = report.series, {"tune": None, "tuned_from": None}
+        if any(arm.diverged for arm in report.arms) or not series:
+            lower = min(series.settings.lr / 10 if series else 1, NEUTRAL["lr"])
+            return "A lower learning rate may train", {"lr": lower} | untuned
+        longer = {"epochs": 4 * series.settings.epochs} | (untuned if series.tuned == "epochs" else {})
+        return "Check the labels. If they are right, longer training may beat chance", longer
     if step.kind == "grids":
         largest = min(LARGEST_ADVISED_GRID, *report.series.manifest.data.shape[:2]) if report.series else SCRIPT_SIDE
         grids = flags["grids"] | {max(2, largest // part) for part in (1, 2, 4)}
@@ -202,3 +201,68 @@ def _find_again(report: Report, series: Series, flags: dict[str, Any]) -> Advice
     ending = "make a longer final run" if final else "end with a final run"
     why = f"Given {counted(minutes, 'minute')}, find would search on and {ending}:"
     return Advice(why, as_command("find", kept | {"time": f"{minutes}m"}, dict(FindConfig())), 60.0 * minutes)
+
+
+def _source_flags(study: Study) -> dict[str, Any]:
+    """The flags that say where a study's data and model file were, and where its runs trained.
+
+    A path that is not known is left for the user to fill in.
+    """
+    data, source, settings = study.manifest.data, study.source() or Source(), study.settings
+    flags = {"data": data.name if data.builtin else f"PATH/TO/{data.name}"}
+    flags |= {"model": f"PATH/TO/{settings.model}"} if settings.family.needs_code else {}
+    return flags | source.model_dump(exclude={"tuned_from", "test"}, exclude_none=True)
+
+
+def _parent_folder(series: Series, name: str) -> Path:
+    """The folder of the experiment named by `tuned_from`: where the sweep read it, beside this, or published."""
+    sources = (study.source() for study in series.studies)
+    read = [Path(source.tuned_from) for source in sources if source and source.tuned_from]
+    places = (*read, Path(series.folder).parent / name, PUBLISHED / name)
+    return next((place for place in places if (place / EXPERIMENT).exists()), Path("PATH/TO", name))
+
+
+def flags_of_series(series: Series) -> dict[str, Any]:
+    """The flags that made a series, except its grids, depths and seeds. `out` is never a published folder."""
+    experiment, studies = series.experiment, [study for each in series.siblings or [series] for study in each.studies]
+    flags = (experiment.shared if experiment else series.settings.model_dump()) | _source_flags(series.studies[0])
+    if experiment:
+        sources = {
+            "data": {study.manifest.data.name: _source_flags(study)["data"] for study in studies},
+            "model": {study.settings.model: _source_flags(study).get("model") for study in studies},
+        }
+        for key, values in experiment.axes.items():
+            flags[key] = [sources.get(key, {}).get(str(value)) or value for value in values]
+        parent = experiment.tuned_from
+        flags |= {"tuned_from": _parent_folder(series, parent)} if parent else {"tune": experiment.tune}
+    flags.pop("model_sha256", None)
+    if experiment and flags.get("optimizer") == "muon":
+        flags.setdefault("lr", series.settings.lr)  # an experiment does not store Adam's default, which is not Muon's
+    del flags["arithmetic"]
+    for settings in (study.settings for study in studies):
+        # Naming an engine that `auto` takes for some variants would move the others to it too.
+        if settings.arithmetic in ("dense", "torch") and settings.arithmetic != inexact_engine(settings, "auto"):
+            flags["engine"] = settings.arithmetic
+    usual = usual_split(all(study.manifest.data.builtin for study in studies))
+    flags["split"] = None if (split := flags.get("split", "pooled")) == usual else split
+    return flags | {"out": None if is_published(series.folder) else series.folder}
+
+
+def as_command(name: str, flags: dict[str, Any], usual: dict[str, Any] = USUAL) -> str:
+    """A shell command with these flags, leaving out those that are at their defaults."""
+    words = [f"depthlaw {name}"]
+    # Only the full built-in sets have fixed default sizes, and an experiment remembers which sizes it was given.
+    several = flags.get("tuned_from") or any(isinstance(value, list) for value in flags.values())
+    spelled = {"n_train", "n_test"} if flags.get("data", USUAL["data"]) != USUAL["data"] or several else set()
+    spelled |= {"lr"} if flags.get("optimizer") == "muon" else set()  # which has another default
+    for key, value in sorted(flags.items(), key=lambda item: item[0] == "out"):
+        if value is None or value == [] or (value == usual.get(key) and key not in spelled):
+            continue
+        if isinstance(value, set):
+            words.append(f"{flag_name(key)} {spans(value, ' ')}")
+        elif isinstance(value, bool) and (value or name == "find"):
+            words.append(flag_name(key if value else f"no_{key}"))
+        else:
+            values = value if isinstance(value, list) else [value]
+            words.append(" ".join([flag_name(key), *(shlex.quote(as_text(each)) for each in values)]))
+    return " ".join(words)

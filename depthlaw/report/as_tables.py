@@ -30,22 +30,13 @@ def run_rows(reports: list[Report]) -> Iterator[dict[str, Any]]:
             raise DepthlawError(f"{report.path} is not a study, so it has no runs for a CSV. Use --json.")
         for arm, runs in report.series.runs.items():
             study = report.series.study_of(runs[0])
-            network = study.manifest.network(*arm)
+            net = study.manifest.network(*arm)
+            costs = {"channels": net.channels, "values": net.values, "K": net.script_values, "macs": net.macs}
             for run in runs:
-                row = {"study": report.name, **run.key._asdict(), "status": run.status, "acc": run.acc}
-                row |= {
-                    "train_acc": run.train_acc,
-                    "test_acc": run.test_acc,
-                    "balanced_acc": run.balanced and run.balanced.acc,
-                    "loss": run.loss[-1] if run.loss else None,
-                }
-                row |= {
-                    "channels": network.channels,
-                    "values": network.values,
-                    "K": network.script_values,
-                    "macs": network.macs,
-                }
-                row |= {"engine": run.engine, "seconds": run.seconds, "weights": run.hashes.weights}
+                row = {"study": report.name, **run.key._asdict()}
+                row |= {key: getattr(run, key) for key in ("status", "acc", "train_acc", "test_acc")}
+                row |= {"balanced_acc": run.balanced and run.balanced.acc, "loss": run.loss[-1] if run.loss else None}
+                row |= costs | {"engine": run.engine, "seconds": run.seconds, "weights": run.hashes.weights}
                 settings = {key: value for key, value in run.settings if key not in row}
                 settings |= {key: None for key in run.settings.family.idle_settings if key in settings}
                 yield row | settings | {"data": study.manifest.data.name, "data_sha256": run.settings.data}

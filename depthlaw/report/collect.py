@@ -1,24 +1,44 @@
-"""Finds what there is to report under the paths that a user gave."""
+"""Finds what there is to report under some paths: studies, a lone `depth_law.json`, or a table of runs."""
 
+import json
+import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Annotated
 
-from depthlaw.analysis.findings import analyse
+from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
+
+from depthlaw.analysis.findings import STACK_SIGHT, analyse
+from depthlaw.analysis.noise import Arm
 from depthlaw.analysis.series import joined
 from depthlaw.data.formats.csv_cells import SUFFIXES
 from depthlaw.data.formats.listing import File
 from depthlaw.errors import DepthlawError
 from depthlaw.report.forms import predicting
-from depthlaw.report.run_table import read_run_table
-from depthlaw.report.scale import listed
-from depthlaw.report.script_json import ASSUMED_IMAGES, read_script_json
+from depthlaw.report.runs.names import is_share
+from depthlaw.report.scale import Scale, listed
 from depthlaw.report.subject import Report, ReportSet, of_results, of_study
 from depthlaw.settings.goal import Goal
 from depthlaw.settings.report import ReportConfig
 from depthlaw.store.folders import find_folders, is_published
 from depthlaw.store.study import EXPERIMENT, MANIFEST, RESNET, SUMMARY, Study, open_study
 from depthlaw.store.trials import open_results
+
+USUAL_MARGIN = ReportConfig().margin
+MOST_OF_RANGE = 0.05
+"""A default margin for scores of unknown scale is at most this share of the range of their means."""
+ASSUMED_SEEDS = 2
+ASSUMED_IMAGES = 10_000
+ASSUMED_CLASSES = 10
+MAX_BYTES = 50_000_000
+
+Accuracy = Annotated[
+    Annotated[float, Field(ge=0, le=1, strict=True)] | None,
+    BeforeValidator(lambda value: None if isinstance(value, float) and math.isnan(value) else value),
+]
+Size = Annotated[int, Field(ge=1, lt=2**63)]
 
 
 def of_script_json(path: Path, goal: Goal | None = None) -> Report:
@@ -53,7 +73,7 @@ def _alike_studies(paths: Sequence[Path], config: ReportConfig) -> list[Study]:
         _refuse_table_flags(path, config)
     studies = list(map(open_study, paths))
     for study in studies:
-        if differing := [key for key, value in study.settings if value != getattr(studies[0].settings, key)]:
+        if differing := study.settings.differences(studies[0].settings):
             raise DepthlawError(
                 f"{paths[0]} and {study.folder} differ in {listed(differing)}, so their runs do not make one curve. "
                 "Leave out --join to compare them."
@@ -110,3 +130,103 @@ def _recency(folder: Path) -> tuple[bool, float]:
     if is_published(folder):
         return False, len(list(folder.rglob("runs/*")))  # a clone's file times mean nothing, so the largest is first
     return True, max(path.stat().st_mtime for path in folder.rglob("*.json") if path.name in (MANIFEST, EXPERIMENT))
+
+
+def read_run_table(path: File, name: str, config: ReportConfig) -> list[Report]:
+    """One report, or for depthlaw's own CSV one for each study in it."""
+    from depthlaw.report.runs.reading import read_table  # it imports pandas, which a study's report does without
+
+    table = read_table(path, config)
+    size, score, sign = table.size.name, table.score.name, -1 if table.lowest else 1
+    means = [sign * arm.mean for arms in table.studies.values() for arm in arms if arm.mean is not None]
+    notes, shares = list(table.assumptions), is_share(table.score.title) and not table.lowest
+    if means and "margin" not in config.model_fields_set:
+        own = None not in table.studies
+        margin, why = (USUAL_MARGIN, "") if own and shares else _default_margin(means, shares, table.lowest)
+        config = config.model_copy(update={"margin": margin})
+        notes += [f"{why}, so the margin is {margin:g}. Give --margin for another."] * bool(why)
+    accuracies = shares and score == "acc" and all(0 <= mean <= 1 for mean in means)
+    scale = Scale(None if size == "grid" else size, None if accuracies else score, sign)
+    sight = None if scale.size_name else STACK_SIGHT
+    reports = [
+        Report(title or name, Path(path.path), arms, 0, analyse(arms, 0, config, sight), None, tuple(notes), scale)
+        for title, arms in table.studies.items()
+    ]
+    return [predicting(report, config.predict) for report in reports]
+
+
+def _default_margin(means: Sequence[float], shares: bool, lowest: bool) -> tuple[float, str]:
+    """A margin that suits the scores, and the reason for it, which is empty for the usual margin.
+
+    It is half a point of an accuracy, or about that share of any other best score.
+    """
+    least, most = min(means), max(means)
+    if shares and least >= 0 and 0.1 <= most <= 1:
+        return USUAL_MARGIN, ""
+    if shares and least >= 0 and 10 <= most <= 100:
+        return 100 * USUAL_MARGIN, "The scores look like percentages"
+    best = least if lowest else most
+    margin = min(USUAL_MARGIN * (abs(best) or most - least), MOST_OF_RANGE * (most - least))
+    return float(f"{margin:.2g}"), f"The mean scores run from {least:.4g} to {most:.4g}"
+
+
+class _Run(BaseModel):
+    acc: Accuracy
+
+
+class _Entry(BaseModel):
+    acc: Accuracy
+    sd: Accuracy
+    K: Size
+    macs: Size
+    chan: Size
+    head: Size | None = None
+    values: Size | None = None
+    runs: list[_Run] | None = None
+
+
+def read_script_json(path: Path) -> tuple[list[Arm], str]:
+    """The arms, and a sentence that says what was assumed."""
+    entries = _entries(path)
+    seeds = ASSUMED_SEEDS if any(entry.sd for entry in entries.values()) else 1
+    arms = []
+    for (grid, depth), entry in sorted(entries.items()):
+        accuracies = tuple(run.acc for run in entry.runs or [] if run.acc is not None)
+        total = len(entry.runs) if entry.runs else seeds
+        alive = 0 if entry.acc is None or entry.sd is None else len(accuracies) or seeds
+        mean, sd = (entry.acc, entry.sd) if alive else (None, None)
+        hidden = entry.chan * grid**2
+        costs = (entry.values or entry.K + 2 * depth * hidden, entry.K, entry.macs, entry.chan)
+        sizes = (divmod(entry.head or 0, features + 1) for features in (hidden, entry.chan))  # a dense or pooled head
+        classes = next((count for count, rest in sizes if count > 1 and not rest), ASSUMED_CLASSES)
+        arms.append(Arm(grid, depth, alive, mean, sd, *costs, total - alive, accuracies, baseline=1 / classes))
+
+    noise = f"{ASSUMED_IMAGES:,} held-out images, with unpaired binomial noise and Satterthwaite's degrees of freedom"
+    if all(entry.runs for entry in entries.values()):
+        return arms, f"This file records no images, so the report assumes {noise}."
+    count = f"{seeds} seeds" if seeds > 1 else "one seed (every sd is zero)"
+    return arms, f"This file records no seed count and no images, so the report assumes {count} and {noise}."
+
+
+def _entries(path: Path) -> dict[tuple[int, int], _Entry]:
+    def refuse(reason: str) -> DepthlawError:
+        return DepthlawError(f"{path} is not a depth_law.json: {reason}. Give that file or a study's folder.")
+
+    if path.stat().st_size > MAX_BYTES:
+        raise refuse(f"it is over {MAX_BYTES // 10**6} MB")
+    try:
+        entries = TypeAdapter(dict[str, _Entry]).validate_python(json.loads(path.read_bytes()))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise refuse(" ".join([*map(str, problem["loc"][:2]), problem["msg"].lower()])) from error
+    except (ValueError, RecursionError) as error:
+        raise refuse(f"it is not whole JSON ({error})") from error
+    if not entries:
+        raise refuse("it has no arms")
+    arms = {}
+    for key, entry in entries.items():
+        match = re.fullmatch(r"([1-9]\d{0,3})/([1-9]\d{0,3})", key, re.ASCII)
+        if not match:
+            raise refuse(f'the key "{key[:40]}" is not grid/depth')
+        arms[int(match[1]), int(match[2])] = entry
+    return arms

@@ -10,7 +10,7 @@ from depthlaw.data.formats.listing import File
 from depthlaw.data.formats.photos import as_data_url, as_image, read_photo
 from depthlaw.data.sources import load_dataset
 from depthlaw.errors import DepthlawError
-from depthlaw.report.html import render_template
+from depthlaw.report.page import render_template
 from depthlaw.resnet.retrieval import Index, Neighbour
 
 THUMBNAIL = (256, 256)

@@ -1,19 +1,22 @@
-"""The report as one HTML page that loads nothing."""
+"""The report as one HTML page that loads nothing. Everything that goes into a template is escaped."""
 
 import uuid
 from functools import partial
 from itertools import count
+from typing import Any
 
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from depthlaw import __version__
 from depthlaw.report import figures, final, forms, sentences, tables
 from depthlaw.report.advice import advise
 from depthlaw.report.cautions import cautions
-from depthlaw.report.html import render_template
-from depthlaw.report.panels import curves
+from depthlaw.report.figures import curves
 from depthlaw.report.plotting import Panel, inline_svg
 from depthlaw.report.subject import ReportSet
 from depthlaw.resnet.record import one_line as resnet_line
+from depthlaw.support.terminal import printable
 
 
 def as_page(report_set: ReportSet) -> str:
@@ -46,3 +49,14 @@ def _rendered(template: str, report_set: ReportSet, prefix: str) -> str:
         draw=draw,
         overview=lambda report: draw(partial(curves, report)),
     )
+
+
+def render_template(name: str, **values: Any) -> str:
+    environment = Environment(
+        loader=PackageLoader("depthlaw.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return printable(environment.get_template(name).render(version=__version__, **values))

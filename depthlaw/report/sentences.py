@@ -7,10 +7,9 @@ from itertools import pairwise
 import numpy as np
 
 from depthlaw.analysis.findings import Reason
-from depthlaw.analysis.law import CONSTANT_WITHIN, Law, moves
+from depthlaw.analysis.law import CONSTANT_WITHIN, Judgement, Law, moves
 from depthlaw.analysis.noise import Arm
 from depthlaw.analysis.peaks import Estimate
-from depthlaw.analysis.rules import Judgement
 from depthlaw.data.public_sets import CIFAR_COPY, public_name
 from depthlaw.report.final import model_sentence, score_sentences
 from depthlaw.report.scale import cost, depth_range, exact, listed, rough_depth
@@ -37,11 +36,6 @@ def estimate(found: Estimate, prefix: str = "about ") -> str:
     if beyond or below:
         return f"{low} or deeper" if beyond else f"{high} or shallower"
     return low if low == high else f"{prefix}{rough_depth(found.depth)} ({low} to {high})"
-
-
-def short_estimate(found: Estimate) -> str:
-    """The same as `estimate` without "about", for a table's cell or a line of progress."""
-    return estimate(found, prefix="")
 
 
 def use(report: Report, arm: Arm, where: str = "") -> str:

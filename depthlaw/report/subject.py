@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from depthlaw.analysis.compare import Difference, differences
+from depthlaw.analysis.best_sets import Difference, differences
 from depthlaw.analysis.currencies import recommend
 from depthlaw.analysis.findings import Findings, analyse
 from depthlaw.analysis.noise import Arm

@@ -10,7 +10,7 @@ from depthlaw.analysis.best_sets import BestSet
 from depthlaw.analysis.noise import Arm
 from depthlaw.analysis.peaks import Estimate
 from depthlaw.report.scale import depths_among, exact, listed
-from depthlaw.report.sentences import short_estimate
+from depthlaw.report.sentences import estimate
 from depthlaw.report.subject import Report, ReportSet
 from depthlaw.settings.declare import as_text
 from depthlaw.support.terminal import Table, counted
@@ -30,7 +30,7 @@ class Section(NamedTuple):
 
 
 def _estimate(found: Estimate | None) -> str:
-    return short_estimate(found) if found else "-"
+    return estimate(found, prefix="") if found else "-"
 
 
 def _standings(best: BestSet) -> list[str]:

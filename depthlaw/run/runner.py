@@ -2,8 +2,8 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Generator, Iterable
+from contextlib import AbstractContextManager, closing, nullcontext
 from typing import NamedTuple
 
 from depthlaw.compute.placement import find_workers
@@ -65,10 +65,8 @@ class Runner:
         missing = [*self.missing(proposal.trials).items(), *_by_setup(proposal.later).items()]
         return [group for setup, keys in missing for group in make_groups(setup.manifest, keys, workers)]
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        with nullcontext() if self.frozen else self.trials.writing():
-            yield
+    def writing(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.frozen else self.trials.writing()
 
     def train(self, workers: Workers) -> Generator[Update, None, None]:
         """Stores each run as it finishes, and yields several times a second. Use it within `writing`."""

@@ -1,5 +1,6 @@
 """A sweep: from flags and YAML to a grid search in a folder."""
 
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +10,40 @@ from depthlaw.errors import DepthlawError
 from depthlaw.run.experiment import borrowed_choices, describe_experiment, open_experiment, variants_of
 from depthlaw.run.inputs import Inputs
 from depthlaw.run.runner import Runner
-from depthlaw.search.base import Setup
-from depthlaw.search.grid import GridSearch
+from depthlaw.search.base import Capacity, Proposal, Search, Setup, Trial
 from depthlaw.search.tune import TUNING_SEED, Tuner
 from depthlaw.settings.recipe import GROUPING_SPLITS
 from depthlaw.settings.request import load_request
-from depthlaw.store.experiment import read_experiment_manifest, stored_identity, stored_split
+from depthlaw.settings.sweep import RunKey, RunRange
+from depthlaw.store.experiment import Variant, read_experiment_manifest, stored_identity, stored_split
 from depthlaw.store.folders import check_same_settings, default_folder
 from depthlaw.store.trials import Trials
+
+
+class GridSearch(Search):
+    """Proposes every grid, depth and seed, for each variant."""
+
+    def __init__(self, setups: list[Setup], wanted: RunRange, tuner: Tuner | None = None) -> None:
+        self.setups, self.wanted, self.tuner = setups, wanted, tuner
+        self.arms = {}
+        """For each variant, the grids and depths at which a network fits its target."""
+        for setup in setups:
+            setup.check_grid(wanted.grids[-1])
+            self.arms[setup] = [arm for arm in product(wanted.grids, wanted.depths) if setup.network(*arm).channels]
+
+    def propose(self, trials: Trials, capacity: Capacity) -> Proposal:
+        wanted, later = [], []
+        for setup, arms in self.arms.items():
+            if self.tuner:
+                proposal = self.tuner.propose(setup, dict.fromkeys(arms, self.wanted.seeds), trials)
+                wanted += proposal.trials
+                later += proposal.later
+                continue
+            wanted += [Trial(setup, RunKey(*arm, seed)) for arm in arms for seed in self.wanted.seeds]
+            if trials.experiment:
+                variant = Variant(values=setup.values, folder=setup.study_in(trials).folder.name)
+                trials.experiment = trials.experiment.with_variant(variant)
+        return Proposal(wanted, later, None if self.tuner else self.wanted)
 
 
 class Sweep(Runner):

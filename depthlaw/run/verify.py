@@ -1,28 +1,47 @@
-"""Retrains stored runs and compares them."""
+"""Trains stored runs again and compares them: a few in memory for `verify`, or all in a new folder for `reproduce`."""
 
 import json
+import signal
 from collections import defaultdict
 from collections.abc import Generator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
+from itertools import count
+from multiprocessing import get_context
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from depthlaw.analysis.series import missing_runs
 from depthlaw.compute.placement import find_workers
 from depthlaw.compute.scheduler import make_groups, train_all
+from depthlaw.data.builtin.fashion import load_sample
 from depthlaw.data.dataset import Dataset
+from depthlaw.data.grids import at_grid
 from depthlaw.data.sources import DataFinder
+from depthlaw.data.splits import split_dataset
+from depthlaw.engines.base import Engine, Progress
+from depthlaw.engines.choice import choose_engine, initial_state
+from depthlaw.engines.cuda.device import gpu_count
+from depthlaw.engines.dense import DenseEngine
 from depthlaw.engines.layout import ARITHMETIC
-from depthlaw.settings.sweep import Placement, RunKey
+from depthlaw.errors import DepthlawError
+from depthlaw.model.families import network_of
+from depthlaw.model.schedule import epoch_orders, epoch_rates
+from depthlaw.run.runner import Runner
+from depthlaw.search.base import Capacity, Proposal, Search, Setup, Trial
+from depthlaw.settings.recipe import Recipe
+from depthlaw.settings.sweep import Placement, RunKey, Training
 from depthlaw.store.experiment import TUNING, read_experiment_manifest
-from depthlaw.store.folders import find_folders
+from depthlaw.store.folders import RESULTS, find_folders
 from depthlaw.store.study import EXPERIMENT, SUMMARY, Run, Study, run_path
 from depthlaw.store.trials import Trials
 from depthlaw.support.records import DamagedFileError
 
 FEW = 3
+LOSS_TOLERANCE = 1e-3
 
 
 def faults_on_disk(study: Study, every: bool) -> list[str]:
@@ -132,3 +151,87 @@ def _same_losses(stored: Run, again: Run) -> bool:
     """Whether the losses agree but for their last decimal, which depends on the C library's logarithm."""
     first, second = (np.array(run.loss, float) for run in (stored, again))
     return first.shape == second.shape and np.allclose(first, second, rtol=1e-12, atol=1.5e-6, equal_nan=True)
+
+
+class Replay(Search):
+    """Proposes the runs that some studies hold already."""
+
+    def __init__(self, studies: list[tuple[Study, Dataset]]) -> None:
+        self.setups, self.trials = [], []
+        for study, dataset in studies:
+            training = Training(**study.settings.model_dump(include=set(Training.model_fields)))
+            self.setups.append(setup := Setup(training, dataset))
+            self.trials += [Trial(setup, key) for key in sorted(study.runs)]
+
+    def propose(self, trials: Trials, capacity: Capacity) -> Proposal:
+        return Proposal(self.trials, [])
+
+
+class Reproduction(Runner):
+    """Every run of a published study or experiment, in a folder of its own.
+
+    It resumes an unfinished attempt, but never takes a finished one's runs.
+    """
+
+    def __init__(self, folder: Path, finder: DataFinder, where: Placement) -> None:
+        self.published = published = Trials(folder)
+        runs = [(place, key) for place, study in published.studies.items() for key in study.runs]
+        if not runs:
+            raise DepthlawError(f"{folder} has no runs to compare with. Restore it from the repository.")
+        search = Replay([(study, data_of(study, finder)) for study in published.studies.values()])
+        for number in count(1):
+            attempt = RESULTS / "reproduce" / (f"{folder.name}-{number}" if number > 1 else folder.name)
+            if not all(run_path(attempt / place, key).exists() for place, key in runs):
+                break
+        trials = Trials(attempt)
+        trials.experiment, trials.places = published.experiment, dict(published.places)
+        super().__init__(search, trials, where)
+
+    def pairs(self) -> list[tuple[Study, Study]]:
+        """Each published study with its fresh one."""
+        fresh = (setup.study_in(self.trials) for setup in self.search.setups)
+        return list(zip(self.published.studies.values(), fresh, strict=True))
+
+
+def gap_to_dense(engine: str) -> float:
+    """The largest difference in loss between short runs on `engine` and on `dense`, in both kinds of layout.
+
+    `dense` runs on NumPy here. On a GPU it would need cuBLAS, which the `cuda` engine does not.
+    """
+    sample, recipe = load_sample(), Recipe(epochs=2, hidden_target=600)
+    parts, engines = split_dataset(sample, "pooled", 300, 100), (choose_engine(engine)[0], DenseEngine())
+
+    def losses(chosen: Engine, grid: int) -> list[np.ndarray]:
+        data, network = at_grid(sample, parts, grid), network_of(recipe, grid, 3, 1, 10)
+        trainer = chosen.trainer(network, recipe, data, [initial_state(network, 0)], Progress())
+        epochs = zip(epoch_orders(0, data.n_train), epoch_rates(recipe, data.n_train, network.features), strict=False)
+        return [trainer.epoch(order[None], rates) for order, rates in epochs]
+
+    fast, dense = (np.array([losses(each, grid) for grid in (7, 14)]) for each in engines)
+    gap = float(np.abs(fast - dense).max())
+    if not gap <= LOSS_TOLERANCE:
+        raise DepthlawError(f"the {engine} engine's loss is {gap:.2g} from dense's. That is a fault: please report it.")
+    return gap
+
+
+class CheckedEngine(NamedTuple):
+    name: str
+    hardware: str
+    unused_gpu: str | None
+    gap: float
+
+
+def _check_here(name: str) -> CheckedEngine:
+    engine, unused = choose_engine(name)
+    return CheckedEngine(engine.name, engine.hardware(), unused, gap_to_dense(engine.name))
+
+
+def check_engine(name: str) -> CheckedEngine:
+    """Compares an engine with `dense` on a few short runs, before hours are spent on it.
+
+    With several GPUs this is done in a child process, so that this one holds no CUDA context beside the workers'.
+    """
+    if name == "cpu" or gpu_count() < 2:
+        return _check_here(name)
+    with ProcessPoolExecutor(1, get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
+        return pool.submit(_check_here, name).result()

@@ -35,8 +35,8 @@ class Settings(Recipe):
         """Returns the number of epochs that the schedule aims at, once this many are done."""
         return [aim for start, aim in ((0, self.epochs_trained()), *(self.horizons or ())) if start <= epoch][-1]
 
-    def differences(self, other: "Settings") -> dict[str, tuple[Any, Any]]:
-        return {key: (mine, getattr(other, key)) for key, mine in self if mine != getattr(other, key)}
+    def differences(self, other: "Settings") -> list[str]:
+        return [key for key, mine in self if mine != getattr(other, key)]
 
     def format(self) -> int:
         """The earliest result format that can hold these settings."""

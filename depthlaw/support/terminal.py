@@ -5,7 +5,7 @@ import io
 import textwrap
 from collections.abc import Iterable, Sequence
 from itertools import groupby, zip_longest
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -25,11 +25,11 @@ def printable(text: object) -> str:
     return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in str(text))
 
 
-def make_console(stderr: bool = False) -> "Console":
+def make_console(**options: Any) -> "Console":
     """A console that reads no markup, and leaves long lines whole for the terminal to fold."""
     from rich.console import Console
 
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    return Console(markup=False, emoji=False, highlight=False, soft_wrap=True, **options)
 
 
 def duration(seconds: float) -> str:

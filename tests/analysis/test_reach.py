@@ -10,7 +10,7 @@ from depthlaw.analysis.findings import analyse
 from depthlaw.analysis.noise import Arm
 from depthlaw.model.families import network_of
 from depthlaw.model.module_network import ModuleNetwork
-from depthlaw.report import panels
+from depthlaw.report import figures
 from depthlaw.report.as_json import describe
 from depthlaw.report.subject import Report, of_study
 from depthlaw.settings.recipe import Recipe
@@ -32,7 +32,7 @@ def test_a_resnet_that_peaks_at_its_reach_does_not_reject_the_rule(tmp_path):
     found = describe(report)
     assert found["rules"]["reach"]["status"] == "not rejected"
     assert {n: each["reach"] for n, each in found["grids"].items()} == reach
-    panels.law(report, axes := Figure().add_subplot())
+    figures.law(report, axes := Figure().add_subplot())
     assert [list(line.get_ydata()) for line in axes.get_lines() if line.get_label() == "reach"] == [[1, 2, 3]]
 
 

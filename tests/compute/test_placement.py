@@ -4,9 +4,10 @@ from contextlib import closing
 
 import pytest
 
-from depthlaw.compute import cluster, engine_check, placement
+from depthlaw.compute import cluster, placement
 from depthlaw.engines.cpu.engine import CpuEngine
 from depthlaw.errors import DepthlawError
+from depthlaw.run import verify
 from depthlaw.settings.sweep import Placement
 
 
@@ -23,9 +24,9 @@ def test_the_parent_takes_no_context_when_workers_own_the_gpus(monkeypatch):
 
 
 def test_nor_does_it_for_the_check_that_reproduce_starts_with(monkeypatch):
-    monkeypatch.setattr(engine_check, "gpu_count", lambda: 2)
-    monkeypatch.setattr(engine_check, "choose_engine", lambda name: pytest.fail("the parent chose an engine"))
-    assert 0 < engine_check.check_engine("auto").gap <= engine_check.LOSS_TOLERANCE
+    monkeypatch.setattr(verify, "gpu_count", lambda: 2)
+    monkeypatch.setattr(verify, "choose_engine", lambda name: pytest.fail("the parent chose an engine"))
+    assert 0 < verify.check_engine("auto").gap <= verify.LOSS_TOLERANCE
 
 
 def test_gpus_that_cannot_train_leave_the_cpu_and_the_reason(monkeypatch):

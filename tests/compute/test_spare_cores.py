@@ -9,9 +9,9 @@ from contextlib import ExitStack
 import pytest
 
 from depthlaw.api import run_sweep
-from depthlaw.compute import cores
-from depthlaw.compute.cores import Appetite, CorePool
+from depthlaw.compute import workers
 from depthlaw.compute.estimate import finish_time
+from depthlaw.compute.workers import Appetite, CorePool
 from depthlaw.engines.base import Progress
 from depthlaw.engines.cpu import _kernels
 from depthlaw.store.study import open_study
@@ -40,7 +40,7 @@ def wait_for(condition):
     ],
 )
 def test_spare_cores_are_shared_evenly_within_the_memory(appetites, shares, monkeypatch):
-    monkeypatch.setattr(cores, "SETTLING_SECONDS", 0.2)
+    monkeypatch.setattr(workers, "SETTLING_SECONDS", 0.2)
     pool, runs = CorePool(7, memory=100), [Progress() for _ in appetites]
     with ExitStack() as stack:
         for run, appetite in zip(runs, appetites, strict=True):

@@ -7,10 +7,9 @@ import pytest
 from PIL import Image
 
 import depthlaw
-from depthlaw.data import near_pairs
-from depthlaw.data.copies import NearCopies
+from depthlaw.data import copies
+from depthlaw.data.copies import NearCopies, NearPairs
 from depthlaw.data.dataset import Dataset
-from depthlaw.data.near_pairs import NearPairs
 from depthlaw.data.sources import load_dataset
 from depthlaw.data.splits import pool_of, set_test_aside, split_dataset, split_notes
 from depthlaw.errors import DepthlawError
@@ -144,20 +143,20 @@ def test_no_training_image_is_near_a_held_out_or_test_image(has_test):
 
 
 def test_the_search_finds_nearly_every_copy_with_work_in_proportion(monkeypatch):
-    compared, are_near = [], near_pairs._are_near
-    monkeypatch.setattr(near_pairs, "_are_near", lambda small: compared.append(len(small) ** 2) or are_near(small))
+    compared, are_near = [], copies._are_near
+    monkeypatch.setattr(copies, "_are_near", lambda small: compared.append(len(small) ** 2) or are_near(small))
     noise = np.random.default_rng(0).integers(0, 6, SAMPLE.images.shape, np.uint8)
     images = np.concatenate([SAMPLE.images, SAMPLE.images[:, :, ::-1] // 2 + noise])
     pairs = NearPairs.among(images, np.arange(12_000), np.zeros(12_000, bool))
     exact = NearCopies(images).near_any(np.arange(6000), np.arange(6000, 12_000))
     found = pairs.near_any(np.arange(12_000) >= 6000)[:6000]
     assert exact.sum() > 5500 and found[exact].mean() > 0.999 and not found[~exact].any()
-    assert sum(compared) <= 12_000 * near_pairs.CELL * near_pairs.DIVISIONS
+    assert sum(compared) <= 12_000 * copies.CELL * copies.DIVISIONS
 
 
 @pytest.mark.parametrize("split", ["separated", "stratified"])
 def test_the_search_gives_up_at_a_deadline(monkeypatch, split):
-    monkeypatch.setattr("depthlaw.support.deadlines.TIMING_SECONDS", 0)
+    monkeypatch.setattr("depthlaw.data.bounds.TIMING_SECONDS", 0)
     with pytest.raises(DepthlawError, match="leaves no time to train"):
         pool_of(load_dataset((SAMPLE.images, SAMPLE.labels)), split, time.monotonic())
 

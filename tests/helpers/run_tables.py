@@ -10,7 +10,7 @@ from rich.console import Console
 
 from depthlaw.data.formats.listing import File
 from depthlaw.report.as_json import describe
-from depthlaw.report.run_table import read_run_table
+from depthlaw.report.collect import read_run_table
 from depthlaw.settings.report import ReportConfig
 
 _NOISE = np.random.default_rng(0)

@@ -20,8 +20,8 @@ from depthlaw.engines.cuda.engine import CudaEngine
 from depthlaw.engines.dense import DenseEngine, DenseNetwork
 from depthlaw.errors import DepthlawError
 from depthlaw.model.families import network_of
+from depthlaw.report.advice import as_command, flags_of_series
 from depthlaw.report.collect import collect
-from depthlaw.report.command import as_command, flags_of_series
 from depthlaw.settings.recipe import Recipe
 from depthlaw.settings.request import load_request
 from depthlaw.settings.study import Settings

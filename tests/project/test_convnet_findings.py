@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from depthlaw.analysis.rules import log_depth
+from depthlaw.analysis.law import log_depth
 from depthlaw.model.convnet import ConvnetFamily, count_sides
 from docs.published import ALL_SCENES, AT_EQUAL_COST, RULE_DEPTHS, TUNED, law_over, load, loss_at, variants
 from tests.helpers.prose import assert_page_says, means

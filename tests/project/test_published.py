@@ -10,8 +10,8 @@ from rich.console import Console
 
 import depthlaw
 from depthlaw.analysis.fit import fit_curves
+from depthlaw.analysis.next_step import project_widths, widths_of
 from depthlaw.analysis.noise import Arm, curves
-from depthlaw.analysis.projection import project_widths, widths_of
 from depthlaw.data.builtin import fashion
 from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.report.cautions import cautions

@@ -5,8 +5,8 @@ from functools import partial
 
 import pytest
 
+from depthlaw.analysis.law import log_depth
 from depthlaw.analysis.peaks import TAIL
-from depthlaw.analysis.rules import log_depth
 from depthlaw.report.cautions import cautions
 from depthlaw.report.forms import conclusions, predicting
 from depthlaw.report.scale import rough_depth

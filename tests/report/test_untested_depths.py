@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
-from depthlaw.report import panels
+from depthlaw.report import figures
 from depthlaw.report.as_json import describe
 from depthlaw.report.as_tables import as_latex
 from depthlaw.report.subject import of_study
@@ -26,8 +26,8 @@ def test_a_depth_with_one_seed_is_untested_in_every_output():
     assert "not ruled out & untested" in as_latex([report]) and "? is untested" in printed(show_report, report)
     found = describe(report)["grids"][16]
     assert found["untested"] == found["within_budget"]["untested"] == (16,) and found["best_set"] == (2, 16)
-    panels.one_grid(report, 16, one := Figure().add_subplot())
-    panels.best_sets(report, every := Figure().add_subplot())
+    figures.one_grid(report, 16, one := Figure().add_subplot())
+    figures.best_sets(report, every := Figure().add_subplot())
     assert {line.get_label(): list(line.get_xdata()) for line in one.get_lines()}["not ruled out"] == [2]
     assert {line.get_label(): list(line.get_ydata()) for line in every.get_lines()}["untested"] == [16, 16, 16]
 

@@ -10,8 +10,7 @@ import numpy as np
 
 from depthlaw.data.assemble import assemble
 from depthlaw.data.dataset import Dataset
-from depthlaw.data.formats import idx
-from depthlaw.data.formats.arrays import read_arrays
+from depthlaw.data.formats.arrays import IDX_TAIL, read_arrays
 from depthlaw.data.formats.listing import list_folder
 from depthlaw.data.pieces import Ledger
 from depthlaw.errors import DepthlawError
@@ -39,7 +38,7 @@ def as_fashion(dataset: Dataset) -> Dataset | None:
 
 
 def _read(folder: Path) -> Dataset:
-    files = [file for file in list_folder(folder) if idx.TAIL.search(file.name)]
+    files = [file for file in list_folder(folder) if IDX_TAIL.search(file.name)]
     pieces = list(read_arrays(folder, files, AS_FOUND, Ledger())) if files else []
     dataset = as_fashion(assemble(NAME, folder, pieces, Ledger())) if pieces else None
     if dataset is None:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -10,7 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from depthlaw.data.bounds import check_unpacked
-from depthlaw.data.formats import idx
 from depthlaw.data.formats.columns import as_keys
 from depthlaw.data.formats.listing import File, list_zip
 from depthlaw.data.labels import label_names
@@ -25,6 +25,12 @@ IMAGE_WORDS = ("x", "images", "image", "imgs", "img", "pixels", "inputs", "featu
 """Where two arrays could go with the same labels, the earlier word here wins."""
 LABEL_WORDS = ("y", "labels", "label", "targets", "target", "lbls")
 KIND_WORDS = {*IMAGE_WORDS, *LABEL_WORDS}
+IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+IDX_TAIL = re.compile(r"([-._]idx\d?([-._]?[a-z]*)|[-._]ubyte)(\.gz)?$", re.IGNORECASE)
+"""How the name of an IDX file ends, such as `-idx3-ubyte.gz`."""
+IDX_BLOCK = 1 << 24
+QMNIST_COLUMNS = 8
+"""QMNIST's labels have this many columns. The first is the class, and the rest say who wrote the digit."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +65,7 @@ class UnreadArray:
         return all(each is self or each.container is not self.container for each in arrays)
 
     def read(self) -> np.ndarray:
-        return _read_npy(self) if self.file.suffix == ".npy" else idx.read_idx(self.file)
+        return _read_npy(self) if self.file.suffix == ".npy" else read_idx(self.file)
 
 
 def _read_npy(stored: UnreadArray) -> np.ndarray:
@@ -84,9 +90,9 @@ def _read_npy(stored: UnreadArray) -> np.ndarray:
 
 def _stored_in(file: File, stack: ExitStack) -> Iterator[UnreadArray]:
     stem = (
-        os.path.splitext(file.name.removesuffix(".gz"))[0] if file.suffix in SUFFIXES else idx.TAIL.sub("", file.name)
+        os.path.splitext(file.name.removesuffix(".gz"))[0] if file.suffix in SUFFIXES else IDX_TAIL.sub("", file.name)
     )
-    names = (*(idx.TAIL.sub("", name) for name in file.route[:-1]), stem.removesuffix(".gz"))
+    names = (*(IDX_TAIL.sub("", name) for name in file.route[:-1]), stem.removesuffix(".gz"))
     if file.suffix != ".npz":
         yield UnreadArray(file, file, names)
         return
@@ -149,3 +155,23 @@ def _piece(images: UnreadArray, labels: UnreadArray | None, grouping: UnreadArra
     if keys is not None and len(keys) != len(names):
         raise DepthlawError(f"{grouping} has {len(keys):,} values for {len(names):,} images. Make them match.")
     return Piece(source, pixels, names, roles, groups=in_groups(keys), images_source=str(images))
+
+
+def read_idx(file: File) -> np.ndarray:
+    """Reads an IDX file, which is the format of MNIST, gzipped or not."""
+    with file.unpacked() as stream:
+        magic = stream.read(4)
+        if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in IDX_TYPES or not 0 < magic[3] <= 4:
+            kind = "a web page" if magic.lstrip().startswith(b"<") else "something else"
+            raise DepthlawError(f"{file} is not an IDX file but {kind}. Download it again.")
+        try:
+            shape = np.frombuffer(stream.read(4 * magic[3]), ">u4", magic[3]).tolist()
+            size = math.prod(shape) * np.dtype(IDX_TYPES[magic[2]]).itemsize
+            check_unpacked(file, size)
+            content = bytearray()
+            while len(content) <= size and (block := stream.read(IDX_BLOCK)):
+                content += block
+            array = np.frombuffer(content, IDX_TYPES[magic[2]]).reshape(shape)
+        except ValueError as error:
+            raise DepthlawError(f"{file} is cut short or damaged. Download it again.") from error
+    return array[:, 0] if array.shape[1:] == (QMNIST_COLUMNS,) and array.max(initial=0) > 1 else array

@@ -28,6 +28,7 @@ class Cells(NamedTuple):
     """The line of the file that each row is on."""
     notes: list[int]
     """The lines that were left out as titles or notes."""
+    separator: str
 
 
 def is_number(cell: str) -> bool:
@@ -39,10 +40,6 @@ def is_number(cell: str) -> bool:
 
 
 def read_cells(file: File) -> Cells:
-    return read_cells_and_separator(file)[0]
-
-
-def read_cells_and_separator(file: File) -> tuple[Cells, str]:
     import pandas as pd
 
     check_at_most(file, file.size, MAX_CSV_BYTES, "bytes", "Save it as .npz or Parquet")
@@ -72,7 +69,7 @@ def read_cells_and_separator(file: File) -> tuple[Cells, str]:
     comments = [at for at in np.flatnonzero(counts < counts.max()) if rows[at, 0].startswith("#")]
     body = np.setdiff1d(np.flatnonzero(counts[full[0] : full[-1] + 1]) + full[0], comments)
     notes = np.setdiff1d(np.flatnonzero(counts), body) + 1
-    return Cells(rows[np.ix_(body, np.flatnonzero(filled[body].any(axis=0)))], body + 1, notes.tolist()), separator
+    return Cells(rows[np.ix_(body, np.flatnonzero(filled[body].any(axis=0)))], body + 1, notes.tolist(), separator)
 
 
 def _separator_score(head: str, separator: str) -> float:

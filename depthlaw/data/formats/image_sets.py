@@ -28,7 +28,7 @@ LEAST_SHARE = 0.5
 
 def original_stem(photo: File) -> str:
     """A photo's name without its suffix, and without what Roboflow adds to each version that it makes."""
-    return ROBOFLOW.sub("", os.path.splitext(photo.name)[0])
+    return ROBOFLOW.sub("", photo.stem)
 
 
 def shared_start(*sequences: Sequence[str]) -> int:
@@ -58,7 +58,7 @@ def without_annotations(photos: Sequence[File]) -> list[File]:
 
 def namesakes(places: Mapping[File, Hashable]) -> list[list[File]]:
     """The groups of photos that have the same place, such as a class, and the same name but for an ending."""
-    stems = {photo: ANNOTATION.sub("", os.path.splitext(photo.name)[0]).strip("_ .-") for photo in places}
+    stems = {photo: ANNOTATION.sub("", photo.stem).strip("_ .-") for photo in places}
     known, groups = {(places[photo], stem) for photo, stem in stems.items()}, defaultdict(list)
     for photo, stem in stems.items():
         starts = (stem[: ending.start()] for ending in re.finditer(r"[_ .-][^\W\d]", stem))
@@ -123,7 +123,7 @@ def _are_copies(group: list[File]) -> bool:
 def _globs(group: list[File]) -> list[str]:
     """For each photo of a group, a pattern made from what sets it apart: a folder, a part of its stem or its suffix."""
     shared = set.intersection(*(set(photo.route[:-1]) for photo in group))
-    stems = [os.path.splitext(photo.name)[0] for photo in group]
+    stems = [photo.stem for photo in group]
     start = shared_start(*stems)
     end = shared_start(*(stem[start:][::-1] for stem in stems))
     globs = []

@@ -1,17 +1,21 @@
-"""A table with an image in each row: which columns are the pixels, the label and the part."""
+"""A CSV or Parquet table with an image in each row: which columns are the pixels, the label and the part."""
 
+import io
+import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from depthlaw.data.bounds import MAX_CLASSES
+from depthlaw.data.bounds import MAX_CLASSES, MAX_IMAGES, check_at_most, check_unpacked
 from depthlaw.data.formats.columns import ROW_NUMBER, choose_label, column_key, find_roles, group_keys, row_labels
 from depthlaw.data.formats.csv_cells import is_number, read_cells
-from depthlaw.data.formats.listing import File
-from depthlaw.data.labels import class_name, is_whole
+from depthlaw.data.formats.listing import DAMAGE, File
+from depthlaw.data.labels import as_written, class_name, is_whole
 from depthlaw.data.names import role_of
 from depthlaw.data.pieces import Ledger, Piece, UnusableError, in_groups, same_role
 from depthlaw.data.pixels import flat_shape
@@ -37,7 +41,7 @@ class Rows:
 
 
 def read_csv(file: File, reading: Reading, ledger: Ledger) -> Piece:
-    cells, lines, notes = read_cells(file)
+    cells, lines, notes, _ = read_cells(file)
     ledger.leave_out(len(notes), "line", f"of {file.name} outside its table", (f"line {line}" for line in notes))
     names = list(map(column_key, cells[0])) if _is_header(cells[0]) else []
     if names:
@@ -152,3 +156,61 @@ def _numbers(rows: Rows, pixels: list[int]) -> np.ndarray:
     if len(images) > 3 and images[-1].any() and np.allclose(images[-1], images[:-1].sum(axis=0, dtype=float), 1e-3):
         raise DepthlawError(f"{rows.place(-1)}: this is a row of totals, not an image. Take that row out.")
     return images
+
+
+def read_parquet(file: File, reading: Reading, ledger: Ledger) -> Piece:
+    """Reads what Hugging Face and pandas write: a column of encoded images or of arrays, or a column for each pixel."""
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    try:
+        with file.open() as stream:
+            stored = parquet.ParquetFile(stream)
+            groups = map(stored.metadata.row_group, range(stored.num_row_groups))
+            check_at_most(file, stored.metadata.num_rows, MAX_IMAGES, "rows")
+            check_unpacked(file, sum(group.total_byte_size for group in groups))
+            table = stored.read()
+    except (pa.ArrowException, OSError, *DAMAGE) as error:
+        raise DepthlawError(f"{file} is cut short, or not Parquet. Download it again.") from error
+    if not table.num_rows:
+        raise UnusableError(f"{file} has no rows. Check the file.")
+
+    names = list(map(column_key, table.column_names))
+    columns = [column.to_numpy() for column in table.columns]
+    whole = [at for at, column in enumerate(columns) if _holds_an_image(column[0])]
+    whole.sort(key=lambda at: names[at] not in ("image", "img", "pixels", "x"))
+    found = (whole[0], _images(file, table.column(whole[0]).to_pylist())) if whole else None
+    piece = images_in_rows(Rows(file, names, columns, np.arange(table.num_rows), "row"), reading, ledger, found)
+    titles = _class_titles(table.schema.metadata or {}, piece.label_column)
+    # Where Hugging Face names the classes, -1 marks an image whose label is withheld.
+    return replace(piece, titles=titles, labels=np.where(piece.labels == "-1", "", piece.labels)) if titles else piece
+
+
+def _holds_an_image(cell: object) -> bool:
+    return isinstance(cell, bytes | np.ndarray) or (isinstance(cell, dict) and "bytes" in cell)
+
+
+def _images(file: File, cells: list[Any]) -> np.ndarray:
+    if isinstance(cells[0], list):
+        try:
+            return np.array(cells, np.float32)
+        except (ValueError, TypeError) as error:
+            raise DepthlawError(f"{file}: the images are not arrays of one shape. Give them the same.") from error
+    contents = [(cell.get("bytes") if isinstance(cell, dict) else cell) or b"" for cell in cells]
+    if not any(contents):
+        raise DepthlawError(f"{file} holds the images' paths and not the images. Give the folder of images.")
+    return np.array(
+        [
+            File(f"{file}, row {at}", (f"{file.name} {at}",), len(each), partial(io.BytesIO, each))
+            for at, each in enumerate(contents)
+        ]
+    )
+
+
+def _class_titles(metadata: dict[bytes, bytes], column: str) -> dict[str, str]:
+    try:
+        features = json.loads(metadata[b"huggingface"])["info"]["features"]
+        names = {column_key(key): feature for key, feature in features.items()}[column]["names"]
+        return {str(number): as_written(name) for number, name in enumerate(names)}
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return {}

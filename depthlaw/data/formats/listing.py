@@ -43,6 +43,10 @@ class File:
         return self.route[-1]
 
     @property
+    def stem(self) -> str:
+        return os.path.splitext(self.name)[0]
+
+    @property
     def suffix(self) -> str:
         """The file's suffix in lower case, ignoring a last `.gz`."""
         return os.path.splitext(self.name.lower().removesuffix(".gz"))[1]

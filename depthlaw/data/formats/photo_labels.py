@@ -20,10 +20,9 @@ from depthlaw.data.formats.image_sets import (
     original_stem,
     without_annotations,
 )
-from depthlaw.data.formats.labelling import Labelling, Standing
+from depthlaw.data.formats.labelling import Labelling, Standing, unread_labels
 from depthlaw.data.formats.listing import File
 from depthlaw.data.formats.photo_tables import PhotoTable, by_tables
-from depthlaw.data.formats.unread_labels import unread_labels
 from depthlaw.data.labels import as_written, in_natural_order, spelling
 from depthlaw.data.names import ROLES, Role, role_of
 from depthlaw.data.pieces import Ledger, Piece, UnusableError
@@ -105,7 +104,7 @@ def _choose(
     """The labelling that the flags or the data single out. It has no labels if there is none."""
     wanted, given = column_key(reading.label_column or ""), reading.labels
     if given == BY_NAMES:
-        return next(iter(by_names(photos, asked_for=True)), Labelling.empty())
+        return next(iter(by_names(photos, asked_for=True)), Labelling())
     folders = by_folders(photos, wanted, bool(given)) if given in (None, BY_FOLDERS) and wanted in LEVELS else []
     # Beside class folders, first and last speak of those.
     column = "" if folders else wanted
@@ -135,7 +134,7 @@ def _choose(
     if len(readings) == 1 and readings[0].standing > Standing.POSSIBLE:
         return readings[0]
     if not readings:
-        return Labelling.empty()
+        return Labelling()
     raise _UnclearError(_labels_refusal(source, readings, tables), readings)
 
 
@@ -203,11 +202,11 @@ def _for_a_model(
         chosen = choose()
     except _UnclearError as doubt:
         sure = [each for each in doubt.readings if each.standing > Standing.POSSIBLE and known_share(each) > 0.5]
-        chosen = sure[0] if len(sure) == 1 else Labelling.empty()
+        chosen = sure[0] if len(sure) == 1 else Labelling()
         if not chosen.labels and (ways := [each.flags() for each in doubt.readings if each.labels]):
             ledger.note(f"For an accuracy, choose the labels: {some_of(ways)}.")
     if not reading.labels and chosen.chosen_by.labels == BY_NAMES and not known_share(chosen):
-        return Labelling.empty()
+        return Labelling()
     in_folders = {photo: as_written(name) for photo in photos for name in photo.route[:-1] if spelling(name) in known}
     if chosen.labels and chosen.chosen_by.labels != BY_FOLDERS:
         return chosen
@@ -270,7 +269,7 @@ def _groups(
         originals |= {photo: f"file {group[0]} in {photo.route[:-1]}" for photo in group}
         in_other_folders |= dict.fromkeys(group, f"file {group[0]}")
     for photo, label in chosen.labels.items():
-        if ROBOFLOW.search(re.sub(r"\.\w+$", "", photo.name)):
+        if ROBOFLOW.search(photo.stem):
             originals[photo], in_other_folders[photo] = f"{label}/{original_stem(photo)}", ""
     in_column: dict[File, object] = {}
     for table in tables:

@@ -9,14 +9,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from depthlaw.data.bounds import MAX_BYTES, check_at_most, check_memory
+from depthlaw.data.bounds import MAX_BYTES, TIMING_SECONDS, check_at_most, check_in_time, check_memory
 from depthlaw.data.formats.listing import File
 from depthlaw.data.formats.photos import UnreadablePhotoError, fit_pixels, read_header, read_values, white_of
 from depthlaw.data.pieces import Ledger
 from depthlaw.data.pixels import check_one_scale
 from depthlaw.errors import DepthlawError
 from depthlaw.support import machine
-from depthlaw.support.deadlines import TIMING_SECONDS, check_in_time
 from depthlaw.support.terminal import some_of
 
 MOST_NAMED = 20

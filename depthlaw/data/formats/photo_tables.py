@@ -1,7 +1,6 @@
 """Tables that list image files, and the labels, parts and groups that they give them."""
 
 import json
-import os
 import re
 import unicodedata
 from collections import defaultdict
@@ -22,9 +21,8 @@ from depthlaw.data.formats.columns import (
     row_labels,
 )
 from depthlaw.data.formats.image_sets import shared_start
-from depthlaw.data.formats.labelling import Labelling, Standing
+from depthlaw.data.formats.labelling import Labelling, Standing, files_beside, is_submission
 from depthlaw.data.formats.listing import File
-from depthlaw.data.formats.unread_labels import files_beside, is_submission
 from depthlaw.data.labels import as_written, class_name, could_be_classes, means_no_label, value_of
 from depthlaw.data.names import Role, role_in, role_of
 from depthlaw.data.pieces import UnusableError
@@ -102,7 +100,7 @@ class _PhotoFinder:
     def __init__(self, photos: Sequence[File], table_folders: set[tuple[str, ...]]) -> None:
         self.table_folders, self.by_name = table_folders, defaultdict(list)
         for photo in photos:
-            for name in {_folded(photo.name), _folded(value_of(os.path.splitext(photo.name)[0]))}:
+            for name in {_folded(photo.name), _folded(value_of(photo.stem))}:
                 self.by_name[name].append(photo)
 
     def named(self, cell: str, table: File) -> list[File]:
@@ -227,7 +225,7 @@ def _labelling(
         for photo in photos if label else ():
             if labels.setdefault(photo, label) != label:
                 if standing < Standing.STATED:
-                    return Labelling.empty()
+                    return Labelling()
                 what = "boxes of several classes, as for detection" if table.has_boxes else "a second label"
                 raise DepthlawError(f"{table.file}, line {line}: {photo.name} has {what}. {ONE_LABEL}")
     chosen_by = Reading(

@@ -1,27 +1,27 @@
 """Chooses the reader for a path, and accounts for every file under it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import combinations
 from pathlib import Path
 
-from depthlaw.data.formats import arrays, csv_cells, idx
+from depthlaw.data.formats import arrays, csv_cells
 from depthlaw.data.formats.columns import column_key
 from depthlaw.data.formats.image_sets import matching
-from depthlaw.data.formats.image_tables import read_csv
+from depthlaw.data.formats.image_tables import read_csv, read_parquet
+from depthlaw.data.formats.labelling import files_beside
 from depthlaw.data.formats.listing import File, list_folder, list_zip
-from depthlaw.data.formats.own_files import written_by_depthlaw
-from depthlaw.data.formats.parquet import read_parquet
 from depthlaw.data.formats.photo_labels import LEVELS, label_photos, usable_photos
 from depthlaw.data.formats.photo_tables import SUFFIXES as TABLE_SUFFIXES
 from depthlaw.data.formats.photo_tables import PhotoTable, find_photo_tables, read_table
 from depthlaw.data.formats.photos import is_photo
-from depthlaw.data.formats.unread_labels import files_beside
 from depthlaw.data.names import set_name
 from depthlaw.data.pieces import Ledger, Piece, UnusableError
 from depthlaw.errors import DepthlawError
 from depthlaw.settings.reading import BY_FOLDERS, BY_NAMES, Reading
+from depthlaw.support.outputs import FIGURE
 from depthlaw.support.terminal import some_of
 
 SAVE = 'then save it with np.savez("data.npz", x=images, y=labels)'
@@ -38,6 +38,11 @@ FOREIGN = {
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "a spreadsheet. Save it as CSV"),
 }
 KNOWN = "Give IDX, .npz, .npy, CSV or Parquet files, or images in a subfolder for each class"
+HEAD = 256
+SMALLEST_FIGURE = 3000
+"""Smaller PNG files are not opened, since a dataset may have very many."""
+HEADERS = re.compile(r"\W*(name\W+class\W+probability|study\W+grid\W+depth\W+seed\W+status)\b")
+"""Matches the header of depthlaw's tables of predictions and of runs, however a spreadsheet has saved them since."""
 
 
 def _kind(file: File) -> str | None:
@@ -47,7 +52,7 @@ def _kind(file: File) -> str | None:
         return "CSV"
     if file.suffix in arrays.SUFFIXES:
         return "NumPy"
-    return "Parquet" if file.suffix in (".parquet", ".pq") else "IDX" if idx.TAIL.search(file.name) else None
+    return "Parquet" if file.suffix in (".parquet", ".pq") else "IDX" if arrays.IDX_TAIL.search(file.name) else None
 
 
 def _foreign(files: Sequence[File]) -> str:
@@ -201,3 +206,17 @@ def _one_set(source: object, pieces: dict[Piece, frozenset[str]], ledger: Ledger
                 "--images GLOB, or give one file. If they are one dataset, name them alike and number them."
             )
     return list(pieces)
+
+
+def written_by_depthlaw(file: File) -> bool:
+    is_table = file.suffix in csv_cells.SUFFIXES
+    if not is_table and (file.suffix != ".png" or file.size < SMALLEST_FIGURE):
+        return False
+    with suppress(OSError, DepthlawError), file.unpacked() as stream:  # its reader will say what is wrong with it
+        head = stream.read(HEAD)
+        return bool(
+            HEADERS.match(head.replace(b"\0", b"").decode("ascii", "ignore"))
+            if is_table
+            else re.search(FIGURE.mark, head)
+        )
+    return False

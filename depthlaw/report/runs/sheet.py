@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from depthlaw.data.formats.columns import column_key
-from depthlaw.data.formats.csv_cells import read_cells_and_separator
+from depthlaw.data.formats.csv_cells import read_cells
 from depthlaw.data.formats.listing import File
 from depthlaw.data.labels import MISSING
 from depthlaw.errors import DepthlawError
@@ -106,7 +106,7 @@ class Sheet:
 
 def read_sheet(file: File) -> tuple[Sheet, list[int]]:
     """The table, and the lines after its header that are too empty to be rows."""
-    (cells, lines, notes), separator = read_cells_and_separator(file)
+    cells, lines, notes, separator = read_cells(file)
     body = (cells != cells[0]).any(axis=1)
     columns = [Column(title, cells[body, at]) for at, title in enumerate(cells[0])]
     sheet = Sheet(file, [each for column in columns for each in _unpacked(column)], lines[body], separator)

@@ -16,7 +16,6 @@ from typing import Any
 
 import pytest
 
-from depthlaw.compute.engine_check import LOSS_TOLERANCE, gap_to_dense
 from depthlaw.engines.base import Engine, Progress
 from depthlaw.engines.choice import choose_engine
 from depthlaw.engines.cpu.engine import CpuEngine
@@ -24,6 +23,7 @@ from depthlaw.engines.cuda import device
 from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.model.stack import Stack
 from depthlaw.model.weights import initial_weights
+from depthlaw.run.verify import LOSS_TOLERANCE, gap_to_dense
 from depthlaw.settings.recipe import Recipe
 from tests.helpers import made_up_data, train
 from tests.helpers.golden import CASES, golden_hash, stored_hashes
