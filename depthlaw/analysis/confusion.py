@@ -37,7 +37,7 @@ def _wilson(share: float, images: float) -> Interval:
 
 
 def _worth(correct: np.ndarray, groups: np.ndarray) -> float:
-    """Returns how many independent images these are worth. A group counts for less the more its outcomes agree."""
+    """Returns the effective sample size, which is smaller the more the images of each group share their outcome."""
     share, sizes = float(correct.mean()), np.bincount(groups)
     least = len(correct) ** 2 / float(sizes @ sizes)  # if the images of a group always agreed
     if share in (0, 1):

@@ -20,7 +20,7 @@ from depthlaw.settings.goal import Goal
 
 Reason = Literal["no result", "one grid", "few depths", "one seed", "ties", "mixed", "edge", "noise"]
 FEWEST_SPARE_POINTS = 2
-"""Scatter shows the noise only if there are this many more runs than the grids' parabolas have coefficients."""
+"""Single runs give an estimate of the noise only if they outnumber the parabolas' coefficients by this many."""
 CLEAR_FALL = 0.005
 """A fall in training accuracy gets a caution when it exceeds three standard errors by this much."""
 STACK_SIGHT = Sight()

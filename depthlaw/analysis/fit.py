@@ -19,7 +19,7 @@ POINTS = 80
 LENGTHS = (1 / 6, 1 / 3, 2 / 3)
 """The length scales of the departure from the parabola, as shares of the range of log depth."""
 TILTS = (0, -4)
-"""How much the logarithm of the departure's size changes with depth. A curve may be wild only while it rises."""
+"""The changes in the departure's log size over the depths tried. With -4, a steep rise leaves a flat top smooth."""
 KNEES = (0.35, 0.55, 0.75, 1)
 """A curve may also have no parabola, and be level from one of these shares of the range on."""
 LEVEL_ODDS = 0.06
@@ -29,7 +29,7 @@ AMPLITUDES = 2.0 ** np.arange(-2, 7)
 PARABOLA = 3
 """The prior standard deviation of the parabola's coefficients, in standard deviations of the means."""
 BORROWED_FREEDOM = 4
-"""In estimating an arm's variance, the trend over depth weighs as much as this many more seeds."""
+"""An arm's variance is pulled towards the trend over depth, as strongly as this many more seeds would pull it."""
 FEWEST_FREEDOM = 3
 """With fewer repeated runs than this at a grid, the noise comes from the scatter about the curve."""
 SLOPES = np.linspace(-6, 6, 25)
@@ -68,7 +68,7 @@ class Fit:
 
     @cached_property
     def tops(self) -> np.ndarray:
-        """The index of each drawn curve's peak. A curve has one peak, so it lies next to the best depth tried."""
+        """The index of each drawn curve's peak, which is sought only between the neighbours of the best depth tried."""
         best = self.at_arms.argmax(axis=1)
         return np.where(self.points_between(best - 1, best + 1), self.draws, -np.inf).argmax(axis=1)
 
@@ -135,7 +135,7 @@ class _Model:
     def draw(
         self, rng: np.random.Generator, count: int, cases: np.ndarray, chances: np.ndarray, variances: np.ndarray | None
     ) -> Fit:
-        """Draws curves from the prior, and corrects each by what its own made-up means got wrong (Matheron's rule)."""
+        """Draws curves from the posterior, by correcting draws from the prior with the real means (Matheron's rule)."""
         _, amplitudes, parabolas = self.evidence(cases)
         picked = rng.choice(chances.size, count, p=chances.ravel())
         case, size, kind = np.unravel_index(picked, chances.shape)

@@ -100,14 +100,14 @@ def changes_without_one(peaks: Mapping[float, Estimate], law: Law | None, sight:
 
 
 def _statuses(peaks: Mapping[float, Estimate], law: Law | None, sight: Sight | None) -> dict[Name, Status]:
-    """Rejects each form of which no curve passes through every interval, in step with the law and the named rules."""
+    """Rejects each form that cannot pass through every interval. It never contradicts the law or the named rules."""
     rules = {each.rule: each.status for each in judge_rules(peaks, list(peaks), law, sight)}
     statuses: dict[Name, Status] = dict.fromkeys(NAMES, "not tested")
     statuses["constant"] = rules["constant"]
     if law is None or (law.fits and not _could_bend(peaks)):
         return statuses
     grids, (least, most) = np.array(sorted(peaks), float), _as_depths(*log_intervals(peaks))
-    # A form stands while a special case of it does. The rules have half a layer of room, so they may stand longer.
+    # A form is not rejected while a named rule of that form survives, though the rules allow half a layer more error.
     level = rules["constant"] == "not rejected"
     fits: dict[Name, bool] = {
         "logarithmic": level or rules.get("logarithmic") == "not rejected" or passes(np.log(grids), least, most),
@@ -120,7 +120,7 @@ def _statuses(peaks: Mapping[float, Estimate], law: Law | None, sight: Sight | N
 
 
 def _could_bend(peaks: Mapping[float, Estimate]) -> bool:
-    """Whether some grid is bounded on one side between two that are bounded on the other, as a test of a line needs."""
+    """Whether the intervals could reject a line, which takes a lower bound between two upper ones, or the reverse."""
     floors, ceilings = np.isfinite(log_intervals(peaks))
     floors &= [not peaks[grid].is_anywhere() for grid in sorted(peaks)]
     return any(
@@ -138,7 +138,7 @@ def _as_depths(least: np.ndarray, most: np.ndarray) -> tuple[np.ndarray, np.ndar
 def _fit_constant(peaks: Mapping[float, Estimate]) -> _Fitted:
     """Fits each draw with its mean log depth, in which a bound counts only while the mean is on its wrong side."""
     least, most = log_draws(peaks)
-    # Several bounds together say no more than the tightest of them, so draws of the same rank are compared.
+    # Bounds are combined at equal quantiles, so that several loose ones do not add up to a tight one.
     ranks = least.max(axis=1).argsort().argsort()
     low, high = np.sort([np.sort(least, axis=0).max(axis=1), np.sort(most, axis=0).min(axis=1)], axis=0)[:, ranks]
     known = (least == most).any(axis=1)

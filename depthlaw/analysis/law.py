@@ -16,9 +16,9 @@ CENTRE = 14
 """The law is `depth = a * (n / CENTRE)^b`."""
 CONSTANT_WITHIN = 0.25
 LAW_TAIL = 0.02
-"""Each tail of the exponent's interval. It is under 0.025, since people add seeds and look again."""
+"""Each tail of the exponent's interval. It is under 0.025 to allow for users who add seeds and test again."""
 MOST_PLAIN_GRIDS = 9
-"""With more grids than this, a fit is judged by wider intervals, or one of so many would often miss by chance."""
+"""With more grids than this the intervals are widened, since a true law would often miss one of so many."""
 
 Word = Literal["grows", "shrinks", "constant", "unresolved"]
 Status = Literal["rejected", "not rejected", "not tested"]
@@ -64,7 +64,7 @@ def log_draws(estimates: Mapping[float, Estimate]) -> tuple[np.ndarray, np.ndarr
     grids = sorted(estimates)
     least, most = (np.array([getattr(estimates[grid], end) for grid in grids]).T for end in ("least", "most"))
     for at, grid in enumerate(grids):
-        # Where a curve may not have peaked, the draws that did are no fair sample of where it does.
+        # If many draws have no peak, those that do are biased, so every draw is treated as only a bound.
         if estimates[grid].is_bound():
             low, high = estimates[grid].bounds()
             least[:, at], most[:, at] = least[:, at] if low else -np.inf, most[:, at] if high < np.inf else np.inf
@@ -139,7 +139,7 @@ def judge_rules(
     `peaks` has only those of the `grids` whose noise is known, and `law` is the power law through them. With no
     `sight`, sizes are not the sides of images, and only the rule of a constant depth is tested.
     """
-    # The intervals are widened to hold at all the grids together, and a rule's whole depth stands for its surroundings.
+    # The intervals are widened to hold at all the grids together, and by half a layer, since rules give whole depths.
     bounds = {grid: peak.bounds(TAIL / len(peaks)) for grid, peak in peaks.items()}
     bounds = {grid: (low - 0.5, high + 0.5) for grid, (low, high) in bounds.items()}
 

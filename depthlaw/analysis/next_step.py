@@ -22,7 +22,7 @@ MOST_SEEDS = 32
 WORTHWHILE = 0.85
 """A step has to leave the peaks' intervals at most this share of their width, in log depth."""
 WORTH_A_NEW_STUDY = 0.75
-"""More held-out images have to do better, since every run is then trained again."""
+"""The same for more held-out images. It is stricter, since every run then has to be trained again."""
 AFFORDABLE = 4
 """A step may take this many times as long as the study has so far, or `ALWAYS_AFFORDABLE` seconds."""
 ALWAYS_AFFORDABLE = 900
@@ -59,7 +59,8 @@ def widths_of(fits: Sequence[Fit]) -> Widths:
 def project_widths(fits: Sequence[Fit], seeds: int, images: int) -> Widths:
     """Returns the typical widths once each arm has this many seeds and held-out images.
 
-    The new runs are simulated with their noise. Means that lay on the fitted curve would promise too much.
+    The new runs are simulated with noise, since scores that lay exactly on the fitted curve would understate the
+    widths.
     """
     rng = np.random.default_rng(0)
     studies = ([_larger(fit, draw, seeds, images, rng) for fit in fits] for draw in range(SIMULATIONS))
@@ -99,7 +100,7 @@ class NextStep:
     widths: tuple[Widths, Widths] | None = None
     """The widths of the intervals now, and those to expect after the step."""
     narrows_peaks: bool = False
-    """If this is not set, a step that has widths narrows only the differences between depths."""
+    """Whether the step narrows the intervals of the best depths, and not only those of differences in score."""
 
 
 def find_next_step(
@@ -145,7 +146,7 @@ def find_next_step(
             after = project_widths(fits, option.seeds, option.images)
             if after.all_peaks <= (WORTH_A_NEW_STUDY if option.kind == "images" else WORTHWHILE) * before.all_peaks:
                 return replace(option, widths=(before, after), narrows_peaks=True)
-            # Depths are not equally good just because noise hides differences larger than the margin.
+            # Failing that, a step is still advised if noise now hides differences that exceed the margin.
             if (
                 fallback.kind == "none"
                 and findings.goal.margin < before.difference

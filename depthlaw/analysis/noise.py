@@ -17,7 +17,7 @@ DIVERGED_SHARE = 0.25
 CHANCE_ERRORS = 3
 """An arm must beat the commonest class by this many standard errors, since many arms each get a try."""
 UNSEEN_IMAGES = 2
-"""Variances over images are padded with this many disagreements, so that a few that agree prove nothing."""
+"""Variances over images count this many more disagreements, so that a small held-out set never gives zero."""
 
 
 def at_least(scores: np.ndarray | float, floor: float) -> np.ndarray:
@@ -57,14 +57,14 @@ class Arm:
     resizing_macs: int = 0
     """An exported model adds these multiplies to `macs`, to bring an image to the grid."""
     filled: float | None = None
-    """The share that it uses of a target for the cost. It is below 1 only since widths are whole numbers."""
+    """Its cost as a share of `macs_target` or `values_target`. Rounding the widths leaves it below 1."""
 
     def is_within(self, budget: Budget) -> bool:
         """Whether the exported model would be within the budget."""
         return budget.allows(self.values, self.macs and self.macs + self.resizing_macs)
 
     def failure(self, images: int) -> Literal["diverged", "chance"] | None:
-        """Why the arm supports no conclusion, if it does not. The survivors of many failures are no fair sample."""
+        """Why the arm supports no conclusion, if so. Where many seeds diverged, the rest are a biased sample."""
         if self.mean is None or self.diverged >= DIVERGED_SHARE * (self.seeds + self.diverged):
             return "diverged"
         if self.baseline is None:

@@ -10,7 +10,7 @@ from depthlaw.analysis.fit import Fit
 
 TAIL = 0.025
 ENOUGH_TAIL = 0.01
-"""Each tail of the interval of the depth that is enough. It is smaller, since noise tends to raise the peak."""
+"""Each tail of the interval of the depth that is enough. It is under `TAIL`, since noise inflates the best score."""
 TIGHT = 1.5
 """An interval that spans at most this factor needs no narrowing."""
 LEAST_FALL = 0.2

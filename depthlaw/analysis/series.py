@@ -40,7 +40,7 @@ class Series:
     final: Final | None = None
     """The final run, if these are the short runs of `find`."""
     latest_final: Final | None = None
-    """The same, or that of an earlier `find` in the folder if the last one was stopped before it had one."""
+    """The final run, or that of an earlier `find` in the folder if the last one was stopped before it had one."""
 
     @property
     def manifest(self) -> Manifest:
@@ -103,7 +103,7 @@ class Series:
 
     @cached_property
     def _paces(self) -> dict[int, float]:
-        """Seconds for a unit of work, by grid. Other programs only ever slow a run down, so the quicker ones count."""
+        """Seconds for a unit of work, by grid. It is the lower quartile, since other programs only slow runs down."""
         paces: dict[int, list[float]] = {}
         for (grid, depth), runs in self.runs.items():
             work = _work(self.study_of(runs[0]).manifest, grid, depth)

@@ -109,7 +109,7 @@ class ClusterWorkers:
         )
 
     def slots(self) -> int:
-        """Asked again each second, since workers come and go."""
+        """The cluster's threads. They are counted again each second, since workers come and go."""
         now = time.monotonic()
         if now > self._counted + 1 or not self._threads:
             try:

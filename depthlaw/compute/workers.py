@@ -130,7 +130,7 @@ class LocalWorkers:
         return sum(group.bytes_on(self.engine_for(group)) for group in groups) <= self.budget
 
     def data(self, group: RunGroup) -> GridData:
-        """Kept while a group uses it, or while it is among the last few made."""
+        """Returns a group's images at its grid. They are cached while in use, and while among the last few made."""
         with self._lock:
             settings, grid = group.settings, group.network.grid
             data = self._grids.get(key := grid_data_key(settings, grid))
@@ -187,7 +187,7 @@ class CorePool:
 
     @contextmanager
     def hold(self, progress: Progress, appetite: Appetite) -> Iterator[None]:
-        """Counts a run as under way. If its core was lent out, this first waits for the borrower to let go of it."""
+        """Registers a run while it trains. If its core was lent to another run, this first waits to get it back."""
         with self._lock:
             self._runs[progress] = appetite
             self._waiting.add(progress)

@@ -17,7 +17,7 @@ MAX_SIDE = 4096
 MAX_CLASSES = 1000
 MAX_NESTING = 64
 TIMING_SECONDS = 0.3
-"""Steps are timed for this long before their pace is trusted."""
+"""Steps are timed for at least this long before their total time is predicted."""
 
 Step = TypeVar("Step")
 

@@ -36,15 +36,15 @@ class Dataset:
     groups: np.ndarray | None = None
     """For each image, the index of the first image of its group, or None if the files name no groups."""
     sure_groups: np.ndarray | None = None
-    """The same without joining namesakes in different folders, which may be frames of clips that each count from 1."""
+    """Like `groups`, but files of one name in different folders stay apart, since each clip may count from 1."""
     enlarged_from: int | None = None
     """The photos' usual side, if they were read at a larger one for the sake of a grid."""
     fit: Fit | None = "squeeze"
     """How photos of another shape are brought to these images' shape: see `Framing`."""
     orders: np.ndarray | None = None
-    """[image, order]: its place by row, by path and so on. It is None if the order says nothing of the images."""
+    """[image, order]: its rank when sorted by row, by path and by name. None if the source had no useful order."""
     derived: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
-    """What is dear to compute from the images is kept here, such as a pretrained network's features."""
+    """A cache of what is slow to compute from the images, such as a pretrained network's features."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -103,7 +103,8 @@ class Dataset:
             return separated_pool(labels, is_test, named, sequences, pairs), groups
 
         pool, groups = pool_with(sequences := self._sequences(deadline))
-        # Stretches that repeat each other's images differ in style and not in source, as darkened copies of a set do.
+        # A set followed by a darkened copy of itself looks like two sequences, and most of it would be left out as
+        # near-copies across them. So the sequences are dropped if that keeps far more images.
         if sequences and 4 * pool.bridging > len(pool) and 4 * (plain := pool_with(None))[0].bridging < pool.bridging:
             pool, groups = plain
         if "looks" not in self.derived or not is_test.any():

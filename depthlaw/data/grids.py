@@ -27,15 +27,15 @@ class ScaledOnDemand:
     """Stands in for a float32 array of standardised images, and computes those that are asked for from their pixels."""
 
     pixels: np.ndarray
-    """These are the dataset's images, as [image, row, column, channel]."""
+    """The dataset's images, as [image, row, column, channel]."""
     indices: np.ndarray
-    """This says which of them each image is."""
+    """For each image here, its index in `pixels`."""
     grid: int
     detail: int | None
     mean: float
     deviation: float
     kept_sums: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint16))
-    """These are the area sums of the first images, as [image, channel, row, column]."""
+    """The cached area sums of the first images, as [image, channel, row, column]."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -103,7 +103,7 @@ class GridData:
     labels: np.ndarray
     n_train: int
     derived: dict[object, Any] = field(default_factory=dict, repr=False)
-    """For a pretrained network this is the dataset's own `derived`, so its features serve every split."""
+    """For a pretrained network, the dataset's own cache, so that every split shares the features of an image."""
 
     @property
     def is_held(self) -> bool:

@@ -47,7 +47,7 @@ class Pool:
     bridging: int = 0
     """How many images were left out for being near-copies that would have joined too many groups."""
     last_cut: int | None = None
-    """Each class that can be divided has a group after this place, so what is set aside starts here at the latest."""
+    """The part that is set aside starts here at the latest, so that it has a group of every class that has several."""
     stretched: int = 0
     """How many images are in classes that keep their own order, so that whole stretches of it are held out."""
     shares_with_test: bool = False
@@ -64,7 +64,7 @@ class Pool:
         return groups - groups[0] if groups[-1] - groups[0] + 1 < len(groups) else None
 
     def sure_size(self) -> int:
-        """The number of images that a split can use wherever it cuts, given that it may skip most of one group."""
+        """How many images a split can always use. Moving a cut to the end of a group skips the rest of that group."""
         return len(self) if self.cuts is None else len(self) + 1 - int(np.diff(self.cuts).max())
 
     def cut_from(self, place: int) -> int:

@@ -24,7 +24,7 @@ ARRAYS = "arrays"
 """The name of data that came from Python."""
 LABEL_KEYS = ("label", "labels", "target", "class", "y")
 QUIET_DRAWS = 20
-"""A sampler has shown all its items once it has drawn this many for each of them, and found no new one."""
+"""A sampler is taken to have no more items once this many draws for each known one have found no new one."""
 
 
 class Origin(NamedTuple):

@@ -12,7 +12,7 @@ from depthlaw.errors import DepthlawError
 SCALE_FLAG = "--scale BLACK WHITE"
 USUAL_WHITES = (15, 255, 1023, 4095, 16383, 65535)
 MANY = 8
-"""This many images together nearly always span the range that the median training image does."""
+"""A batch of this many images nearly always spans the range of the median training image. Fewer may not."""
 NEAR = 0.02
 """Values that are within this share of a scale's span count as equal."""
 
@@ -141,7 +141,7 @@ class PixelScale:
         return _holds(own, values, 0.25) and np.abs(some - some.clip(*own)).mean() <= NEAR * own.span
 
     def _is_part_of(self, usual: Range) -> bool:
-        """Whether the training data was itself on a usual signed scale, of which it may have used only a part."""
+        """Whether the training data was on this signed scale, such as -1 to 1, even if it reached neither end."""
         signed = usual.black < 0 and self.range.black < 0
         return signed and _holds(usual, self.range, 1e-3) and _has_8_bits_on(usual, np.array(self.range))
 

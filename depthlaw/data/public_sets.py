@@ -43,5 +43,5 @@ def public_set(identity: str) -> PublicSet | None:
 
 
 def public_name(identity: str, stored_name: str) -> str:
-    """Returns what to call the data with this hash. A public set's stored name may be as bare as `datasets`."""
+    """Returns what to call the data with this hash. A public set's stored name may be just `datasets`."""
     return known.folder if (known := public_set(identity)) else stored_name

@@ -27,7 +27,7 @@ THUMBNAIL, HISTOGRAM_SIDE, LOOKS_A_STEP = 4, 32, 4096
 
 
 class Proof(NamedTuple):
-    """What it takes to call neighbours close."""
+    """The evidence that is needed before neighbouring images are taken to be related."""
 
     odds: float
     """A close distance is over this many times as common among neighbours as among any two images."""
@@ -38,14 +38,14 @@ class Proof(NamedTuple):
 
 
 FIRST_PROOF = Proof(odds=2.5, errors=4, apart=(1 / 16, 3 / 16, 5 / 16, 7 / 16))
-"""A class that is only sorted into two kinds, as by two cameras, gives odds of 2, and has no sequences."""
+"""For linking images. The odds exceed 2, which a class gives if it is only sorted into two kinds, as by camera."""
 LATER_PROOF = Proof(odds=1.25, errors=2, apart=(1 / 3, 2 / 5, 1 / 2))
-"""Once a class is known to be in sequences, less will do for joining them, since a wrong join leaks nothing."""
+"""For joining neighbouring sequences. It asks for less, since a wrong join cannot raise a score by a leak."""
 
 
 @dataclass(frozen=True, eq=False)
 class Looks:
-    """Two descriptions of each image that survive a shift: a tiny thumbnail, and the roots of its colours' counts."""
+    """Two descriptions of each image that a shift hardly changes: a 4x4 thumbnail, and a square-rooted histogram."""
 
     parts: tuple[np.ndarray, ...]
     """Each is uint8 [image, value]."""
@@ -106,13 +106,13 @@ def _median(values: np.ndarray) -> float:
 
 
 def _closeness(found: np.ndarray, by_chance: np.ndarray, proof: Proof = FIRST_PROOF) -> float:
-    """The distance up to which those `found` are close, or 0 if no more of them are small than chance would give."""
+    """The distance below which neighbours count as related, or 0 if they are no closer than images are `by_chance`."""
     if not len(found) or not len(by_chance):
         return 0
     limits = np.sort(found)
     shares = [np.searchsorted(np.sort(each), limits, "right") / len(each) for each in (found, by_chance)]
     limit = float(limits[np.argmax(shares[0] - proof.odds * shares[1])])
-    # One close pair can give several gaps their distance, and is only one piece of evidence.
+    # One close pair sets the distance of several adjacent gaps, so repeated distances count once.
     samples = [each[np.diff(each, prepend=-1) != 0] <= limit for each in (found, by_chance)]
     own, chance, both = (float(each.mean()) for each in (*samples, np.concatenate(samples)))
     variance = both * (1 - both) * (1 / len(samples[0]) + 1 / len(samples[1]))
@@ -124,9 +124,10 @@ def _usual_distance(looks: Looks) -> float:
 
 
 def _gaps(looks: Looks, usual: float, proof: Proof) -> tuple[np.ndarray, np.ndarray]:
-    """The least distance across each gap between neighbours, and the same with the far side taken from elsewhere.
+    """For each gap between neighbours, the least distance between the `REACH` images on either side.
 
-    Both are in units of the `usual` distance.
+    The second array has the same for images that lie far apart, which shows what chance gives. Both are in units of the
+    `usual` distance.
     """
     count = len(looks)
     reach = min(REACH, count // 4)
@@ -146,7 +147,7 @@ def _gaps(looks: Looks, usual: float, proof: Proof) -> tuple[np.ndarray, np.ndar
 
 
 def _links(classes: Sequence[Looks], usuals: Iterable[float], proof: Proof) -> list[tuple[np.ndarray, bool]]:
-    """For each class, which gaps have close images across them, and whether that is the rule there."""
+    """For each class, which neighbours are related, and whether so many are that it is held out in stretches."""
     gaps = [_gaps(looks, usual, proof) for looks, usual in zip(classes, usuals, strict=True)]
     found, by_chance = (np.concatenate(each) for each in zip(*gaps, strict=True))
     limit = _closeness(found[np.isfinite(found)], by_chance, proof)
@@ -157,10 +158,10 @@ def _links(classes: Sequence[Looks], usuals: Iterable[float], proof: Proof) -> l
 
 
 def _join_further(classes: Sequence[Looks], starts: list[np.ndarray], chosen: Sequence[int]) -> None:
-    """Takes out the `starts` of sequences that are like the one before, in the `chosen` classes, again and again.
+    """Merges alike neighbouring sequences in the `chosen` classes by editing `starts`, until none are left to merge.
 
-    One day's photos first fall into bursts, which are then compared as the images were. A class keeps at least three
-    sequences, so that it can be trained on, held out and tested.
+    This joins the bursts of one day. A class keeps at least three sequences, so that it can be trained on, held out and
+    tested.
     """
     while chosen:
         means, before, chosen = [classes[at].means(starts[at]) for at in chosen], chosen, []

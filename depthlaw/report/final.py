@@ -13,7 +13,7 @@ from depthlaw.store.final import MISTAKES, Final, Mistake
 from depthlaw.support.terminal import Table, counted, some_of
 
 WIDE_INTERVAL = 0.1
-"""An interval that is wider than this gets a sentence which says that the test images are too few."""
+"""A test score whose interval is wider than this comes with a warning that the test images are too few."""
 WORST_CLASSES = 3
 MOST_CLASSES_IN_A_MATRIX = 40
 

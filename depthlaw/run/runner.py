@@ -19,7 +19,7 @@ from depthlaw.store.study import Run, Study
 from depthlaw.store.trials import Trials
 
 PATIENCE = 10
-"""While the workers have enough to do, asking the search takes at most one part in this many of the time."""
+"""While no worker is idle, the search is asked so seldom that asking takes at most 1 / `PATIENCE` of the time."""
 
 
 class Update(NamedTuple):
@@ -61,7 +61,7 @@ class Runner:
         return find_workers(self.where, self.datasets, [setup.settings for setup in self.search.setups])
 
     def groups(self, workers: Workers, proposal: Proposal) -> list[RunGroup]:
-        """All that is still to train, with the stand-ins for what waits for tuning."""
+        """The groups that are still to train. Runs that wait for tuning are included at a provisional value."""
         missing = [*self.missing(proposal.trials).items(), *_by_setup(proposal.later).items()]
         return [group for setup, keys in missing for group in make_groups(setup.manifest, keys, workers)]
 

@@ -1,4 +1,4 @@
-"""What a search proposes, and what it has to offer to the loop that trains."""
+"""The setups and trials that a search proposes, and the protocol by which the runner asks it for them."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -38,7 +38,7 @@ class Setup:
     values: dict[str, Value] = field(default_factory=dict)
     """What sets it apart from the experiment's other variants."""
     tuning: bool = False
-    """Whether its runs choose a setting, and so score nothing."""
+    """Whether its runs only choose the value of a tuned setting, and so are left out of reports."""
     test_part: TestPart | None = None
     set_aside: int = 0
     """This many images at the end of the pool are kept for a test, so tuning may not use them."""
@@ -118,7 +118,7 @@ class Proposal(NamedTuple):
     trials: list[Trial]
     """Every trial that is wanted so far, trained or not."""
     later: list[Trial]
-    """Stand-ins for trials that wait for tuning, which count towards the time."""
+    """Trials that wait for tuning, at a provisional value. They are not trained, but count in the time estimate."""
     planned: RunRange | None = None
     """What each study should record as asked of it."""
 

@@ -16,10 +16,10 @@ from depthlaw.store.experiment import Choice, Variant
 from depthlaw.store.trials import Trials
 
 TUNING_SEED = 4_000_000_000
-"""No sweep that tunes may ask for this seed, so what picks a value never scores it."""
+"""The seed of the tuning runs. A tuned sweep may not use it, since the winning run's score is biased upwards."""
 MOST_EXTENSIONS = 3
 TUNING_SHARE = 4
-"""Tuning has at least one image for this many held-out ones."""
+"""Tuning runs are scored on at least 1 / `TUNING_SHARE` as many images as are held out."""
 
 
 class Decision(NamedTuple):
@@ -80,7 +80,7 @@ class Tuner:
     def __init__(
         self, setting: str, given: Mapping[Place, Choice], judged_at: Callable[[Place], Place] = lambda place: place
     ) -> None:
-        """`given` has choices that were made elsewhere or earlier. Any other is made at the place `judged_at` gives."""
+        """`given` has values that were chosen already. Other places take the value tuned at `judged_at(place)`."""
         self.setting, self.given, self.judged_at = setting, given, judged_at
         self._setups: dict[tuple[Setup, Any, bool], Setup] = {}
         self._decided: dict[tuple[Setup, Place], tuple[Decision, list[Trial]]] = {}

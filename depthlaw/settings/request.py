@@ -35,7 +35,7 @@ class Request:
     stored_axes: list[str]
     """The settings for which the config has a list."""
     beside_tuned_from: frozenset[str] = frozenset()
-    """The settings that were given along with `tuned_from` or over it, so that it cannot override them."""
+    """The settings that `tuned_from` may not override: the flags if it is a flag, and otherwise all that were given."""
 
     @property
     def first(self) -> SweepConfig:

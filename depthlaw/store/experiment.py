@@ -14,7 +14,7 @@ from depthlaw.store.study import EXPERIMENT, stored_settings
 from depthlaw.support.records import Record, is_absent, read_record
 
 TUNING = "tuning"
-"""The subfolder for the studies whose runs choose the tuned setting, and score nothing."""
+"""The subfolder for the studies whose runs only choose the tuned setting, and are left out of reports."""
 RECIPE_OF_FIND = [key for key in Recipe.model_fields if key in FindConfig.model_fields.keys() - Overrides.model_fields]
 FIND_IDENTITY = ("data", *RECIPE_OF_FIND, "model_sha256", "arithmetic")
 """A folder of `find` is added to only with the same values of these settings."""

@@ -39,11 +39,11 @@ class Manifest(Record):
     settings: Settings
     data: DataInfo
     planned: tuple[RunRange, ...] = ()
-    """What the last sweep asked for and what earlier ones finished, so that a partial study shows as one."""
+    """The runs that the last sweep asked for and those that earlier sweeps finished, to tell which are missing."""
     commonest: float | None = None
     """The share of the held-out images that their commonest class has, which any model should beat."""
     held_out_labels: str | None = Field(None, exclude_if=is_absent)
-    """With the balanced metric, whose noise depends on them, these are the held-out labels: see `pack_labels`."""
+    """The held-out labels from `pack_labels`. Only the balanced metric stores them, to estimate its noise."""
     held_out_groups: str | None = Field(None, exclude_if=is_absent)
     """The number of each held-out image's group, packed likewise, if any two share one."""
     counts: dict[str, Counts] = Field(default_factory=dict, exclude_if=is_absent)
@@ -53,7 +53,7 @@ class Manifest(Record):
     revision: Annotated[str, Field(pattern="^[0-9a-f]{40}$")] | None = Field(None, exclude_if=is_absent)
     """For a pretrained model, the commit on the Hub that has its weights."""
     _code: ModelCode | None = PrivateAttr(None)
-    """Private, so that no file can set it."""
+    """The user's code that builds the model. It is private, so that a stored file can never name code to run."""
 
     @model_validator(mode="after")
     def _describes_each_held_out_image(self) -> Self:

@@ -19,7 +19,7 @@ SUMMARY_SECONDS = 2.0
 
 
 class Trials:
-    """A study's folder or an experiment's. It is written to only within `writing`."""
+    """A study's folder or an experiment's. Methods that write may be called only inside `with trials.writing()`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

@@ -1,4 +1,4 @@
-"""Files that a user asks for by name. Each may replace only an earlier one of its own kind."""
+"""Writes the files that a user names. An existing file is replaced only if depthlaw wrote it, as the same kind."""
 
 import os
 import re

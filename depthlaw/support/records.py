@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from depthlaw.errors import DepthlawError
 
 NEWEST_FORMAT = 4
-"""Each file has the earliest format that can hold it, so that an older depthlaw refuses only what it would misread."""
+"""The newest format that can be read. A file is given the oldest that holds it, so older releases can read it."""
 
 
 class Record(BaseModel):

@@ -126,9 +126,9 @@ def _readings(trails: Trails, level: str) -> list[dict[Route, str]]:
             return [outer] if len(set(_spelled_alike(outer).values())) > 1 else []
         largest, plain = max(sets, key=len), {name for name, names in inside.items() if not names}
         alike = sum(2 * len(names & largest) > len(largest) for names in sets)
-        # Parts repeat the classes that lie beside them, or each other's, and are fewer than those classes.
+        # The outer folders are parts, as `train` and `test` are, if a few of them each hold the same classes.
         are_parts = alike == len(sets) and (2 * len(plain & largest) > len(largest) or 1 < len(sets) < len(largest))
-        # The subfolders of classes are each their own, and are fewer than the classes.
+        # They are the classes if their subfolders mostly differ, and each has fewer than there are outer folders.
         are_classes = 2 * alike <= len(inside) and len(largest) < len(inside)
         further = {route: trail[1:] or trail for route, trail in trails.items()}
         if len(inside) == 1 or level == "last" or (are_parts and (level != "first" or plain & largest)):

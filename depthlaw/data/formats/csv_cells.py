@@ -84,7 +84,7 @@ def _separator_score(head: str, separator: str) -> float:
 
 
 def _plainness(cell: str) -> int:
-    """A number counts most. Text that still holds a separator was probably split in the wrong places."""
+    """Scores a cell as a sign of the right separator: 2 for a number, 0 for text that holds a separator, and else 1."""
     return 2 if is_number(cell) else int(set(cell).isdisjoint(SEPARATORS))
 
 

@@ -21,9 +21,9 @@ ANNOTATION = re.compile(
 ROBOFLOW = re.compile(r"\.rf\.[0-9a-zA-Z]+$")
 MASK_SHADES = 8
 MOST_SETS = 6
-"""Names that repeat in more ways than this are a numbering, as of each video's frames."""
+"""If names repeat in more folders or forms than this, they are frame numbers, and not parallel sets of images."""
 LEAST_SHARE = 0.5
-"""Names that repeat in a smaller share of the photos make no set, as when two cameras both count from 1."""
+"""Repeated names mean parallel sets only if this share of the photos has one. Two cameras may both count from 1."""
 
 
 def original_stem(photo: File) -> str:

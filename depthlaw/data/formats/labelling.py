@@ -20,10 +20,10 @@ from depthlaw.support.files import decoded
 from depthlaw.support.terminal import counted, some_of
 
 CLOSED_TABLES = (".xlsx", ".xls", ".ods", ".mat", ".parquet")
-"""These may list the images, but their text cannot be searched."""
+"""Files of these kinds may list the images, but they are binary, so they cannot be searched for names."""
 MOST_SEARCHED_FILES = 50
 SEARCHED_BYTES = 1 << 21
-"""This much is searched at each end of a file."""
+"""A file is searched for the images' names in this many bytes at each end."""
 FEWEST_BESIDE = 4
 BOXES = re.compile(
     r"""["<](bbox|bndbox|box|boxes|bounding_?box(es)?|x_?min|polygon|points)["> ](?!: ?\[\s*\])"""

@@ -106,7 +106,7 @@ def _choose(
     if given == BY_NAMES:
         return next(iter(by_names(photos, asked_for=True)), Labelling())
     folders = by_folders(photos, wanted, bool(given)) if given in (None, BY_FOLDERS) and wanted in LEVELS else []
-    # Beside class folders, first and last speak of those.
+    # Where there are class folders, `--label-column first` and `last` choose their level, and not a table's column.
     column = "" if folders else wanted
     listed = by_tables(tables, column, column_key(reading.group_column or "")) if given != BY_FOLDERS else []
     if given not in (None, BY_FOLDERS):
@@ -192,7 +192,7 @@ def _labels_refusal(source: object, readings: Sequence[Labelling], tables: Seque
 def _for_a_model(
     choose: Callable[[], Labelling], photos: Sequence[File], reading: Reading, ledger: Ledger
 ) -> Labelling:
-    """The labelling to score a trained model by, which may be empty. Its class names settle which one is meant."""
+    """The labelling to score a trained model by, which may be empty. Of several, the one with its classes is taken."""
     known = set(map(spelling, ledger.model_classes))
 
     def known_share(labelling: Labelling) -> float:
@@ -263,7 +263,7 @@ def _groups(
     reading: Reading,
     ledger: Ledger,
 ) -> np.ndarray:
-    """The `groups` of these photos' piece."""
+    """The keys by which these photos are grouped, as `Piece.groups` describes them."""
     originals, in_other_folders = dict[File, str](), dict[File, str]()
     for group in twins:
         originals |= {photo: f"file {group[0]} in {photo.route[:-1]}" for photo in group}

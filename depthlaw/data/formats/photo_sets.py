@@ -22,7 +22,7 @@ MOST_NAMED = 20
 FILES_A_TASK = 64
 TIMED_FILES = 100
 UNSHARED_SECONDS = 2e-4
-"""This much of the time for a file is spent in Python, which threads do not speed up."""
+"""This many seconds of decoding each file are spent in Python, and so do not shrink with more threads."""
 
 Found = TypeVar("Found")
 

@@ -14,7 +14,7 @@ from depthlaw.engines.pytorch.resnet import FrozenResNet, folded
 from depthlaw.model.pretrained import PretrainedNetwork
 
 CPU_BATCH_PIXELS = 1 << 18
-"""A CPU's batch has about this many pixels: enough to pay for reading the weights, and few enough to stop soon."""
+"""A batch on a CPU has about this many pixels. Smaller ones are slower, and larger ones delay an interrupt."""
 
 
 def pass_batch(device: torch.device, grid: int) -> int:

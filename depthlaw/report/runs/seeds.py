@@ -58,7 +58,7 @@ def varies(column: Column, groups: np.ndarray) -> bool:
 
 
 def _is_setting(column: Column, arms: np.ndarray, seeds: np.ndarray, scores: np.ndarray) -> bool:
-    """Whether a column that varies within arms is a setting. The less its name suggests one, the more it must show."""
+    """Whether a column that varies within arms is a setting. Where its name does not say so, its values have to."""
     if column.role in ("setting", "progress"):
         return True
     if not _recurs(column, arms):
