@@ -49,7 +49,8 @@ class Options(BaseModel):
 
     def changed(self) -> dict[str, Any]:
         """The settings that are not at their defaults."""
-        return {name: value for name, value in self if value != type(self).model_fields[name].default}
+        fields = type(self).model_fields
+        return {name: value for name, value in self if value != fields[name].default}
 
 
 def as_text(value: object) -> str:

@@ -4,14 +4,16 @@ import base64
 import json
 import zlib
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import count, product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import AwareDatetime, ConfigDict, Field, PrivateAttr, model_validator
+from pydantic import AwareDatetime, ConfigDict, Field, PrivateAttr, WrapValidator, model_validator
 
 from depthlaw.data.dataset import Dataset
 from depthlaw.data.info import DataInfo
@@ -117,6 +119,16 @@ class Hashes(Record):
     weights: str | None
 
 
+@lru_cache(64)
+def _settings_in(text: str) -> Settings:
+    return Settings.model_validate(json.loads(text))
+
+
+def _validated_once(value: Any, validate: Callable[[Any], Settings]) -> Settings:
+    """Every run file of a study repeats its settings, and validating them each time would double the time to read."""
+    return _settings_in(json.dumps(value)) if isinstance(value, dict) else validate(value)
+
+
 class Run(Record):
     format: int = 1
     grid: int = Field(ge=1)
@@ -133,7 +145,7 @@ class Run(Record):
     loss: tuple[float | None, ...]
     """The mean over each epoch; null in the epoch where it was not finite."""
     hashes: Hashes
-    settings: Settings
+    settings: Annotated[Settings, WrapValidator(_validated_once)]
     engine: str
     hardware: str
     versions: dict[str, str]
@@ -270,24 +282,31 @@ class Study:
         write_atomically(self.folder / SUMMARY, json.dumps(self.summary(), indent=2, allow_nan=False) + "\n")
 
 
+def run_name(key: RunKey) -> str:
+    return f"g{key.grid}-d{key.depth}-s{key.seed}.json"
+
+
 def run_path(folder: Path, key: RunKey) -> Path:
-    return folder / "runs" / f"g{key.grid}-d{key.depth}-s{key.seed}.json"
+    return folder / "runs" / run_name(key)
 
 
-def open_study(folder: str | Path, new: Manifest | None = None) -> Study:
-    """Reads a study, or takes the manifest `new` if it has none. Damaged run files are left out, and listed."""
+def open_study(folder: str | Path, new: Manifest | None = None, known: Iterable[Run] = ()) -> Study:
+    """Reads a study, or takes the manifest `new` if it has none. Damaged run files are left out, and listed.
+
+    The files of runs that are `known` already are not read again.
+    """
     folder = Path(folder)
     manifest = read_record(Manifest, folder / MANIFEST) if (folder / MANIFEST).is_file() else new
     if manifest is None:
         raise DepthlawError(f"{folder} is not a study: it has no {MANIFEST}. Give a folder that a sweep wrote.")
-    study = Study(folder, manifest)
+    study, read = Study(folder, manifest), {run_name(run.key): run for run in known}
     for path in _run_files(folder):
         try:
-            run = read_record(Run, path)
+            run = read.get(path.name) or read_record(Run, path)
             if run.settings != study.settings:
                 raise DamagedFileError(path, f"it has another {', '.join(run.settings.differences(study.settings))}")
-            if path.name != run_path(folder, run.key).name:
-                raise DamagedFileError(path, f"it holds the run {run_path(folder, run.key).name}")
+            if path.name != run_name(run.key):
+                raise DamagedFileError(path, f"it holds the run {run_name(run.key)}")
             study.runs[run.key] = run
         except DamagedFileError as error:
             study.damaged[path] = error.reason

@@ -26,12 +26,15 @@ class Trials:
         self.experiment: ExperimentManifest | None = read_experiment_manifest(folder)
         self.places: dict[Settings, str] = {}
         """The subfolder of each study that has begun or been proposed."""
+        self.studies: dict[str, Study] = {}
         self._read()
 
     def _read(self) -> None:
         patterns = (f"*/{MANIFEST}", f"{TUNING}/*/{MANIFEST}") if self.experiment else (MANIFEST,)
         folders = sorted(path.parent for pattern in patterns for path in self.folder.glob(pattern))
-        self.studies = {folder.relative_to(self.folder).as_posix(): open_study(folder) for folder in folders}
+        known = {study.folder: study.runs.values() for study in self.studies.values()}
+        studies = (open_study(folder, known=known.get(folder, ())) for folder in folders)
+        self.studies = {study.folder.relative_to(self.folder).as_posix(): study for study in studies}
         for place, study in sorted(self.studies.items(), key=lambda item: bool(item[1].runs)):
             self.places[study.settings] = place
 
