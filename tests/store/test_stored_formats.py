@@ -8,6 +8,8 @@ import pytest
 
 from depthlaw.data.builtin.fashion import load_sample
 from depthlaw.report.collect import collect
+from depthlaw.run.sweep import Sweep
+from depthlaw.store import study
 from depthlaw.sweep import sweep
 from tests.helpers import SMALL, TESTS
 from tests.helpers.formats import clips, oblong_photos
@@ -104,3 +106,43 @@ def test_a_format_4_study_of_sequences_and_its_model(cli, tmp_path):
     assert cli("verify", stored / "study", "--data", "clips.npz").returncode == 0
     found = json.loads(cli("predict", stored / "model.onnx", "--data", "clips.npz", "--json").stdout)
     assert found["accuracy"] == pytest.approx(0.6925, abs=3e-3)
+
+
+@pytest.mark.parametrize(
+    ("stored", "flags"),
+    [
+        ("format1/study", "--split official --epochs 1 --batch 16 --channels 2 --n-train 60 --n-test 40"),
+        (
+            "format2/experiment",
+            "--lr 0.01 0.04 0.16 --tune lr --epochs 3 --batch 16 --channels 2 --warmup 0.2 --n-train 200 --n-test 40",
+        ),
+        (
+            "format3/study",
+            "--model convnet --optimizer muon --epochs 3 --batch 32 --schedule linear --warmup 0.1 --head-lr scaled "
+            "--macs-target 20000 --flip --shift 0.0625 --label-smoothing 0.1 --metric balanced --n-train 600 "
+            "--n-test 200",
+        ),
+    ],
+)
+def test_each_format_extends_verifies_and_exports(cli, tmp_path, stored, flags):
+    shutil.copytree(TESTS / stored, tmp_path / "s")
+    before = {path: path.read_bytes() for path in (tmp_path / "s").rglob("runs/*.json")}
+    swept = cli("sweep", "--data", "sample", *flags.split(), "--grids", 7, "--depths", 2, "--out", "s")
+    assert f"{len(before)} stored, 1 to train" in " ".join(swept.stdout.split())
+    assert all(path.read_bytes() == content for path, content in before.items())
+    assert f"{len(before) + 1} runs gave the stored bits" in cli("verify", "s", "--all").stdout
+    assert "to the bit" in " ".join(cli("export", "s", "--depth", 2, "--seed", 0).stdout.split())
+    assert len(json.loads(cli("predict", "model.onnx", "--data", "sample", "--json").stdout)["images"]) == 6000
+
+
+def test_a_sweep_reads_each_stored_run_once_and_sees_those_added_before_it_has_the_lock(tmp_path, monkeypatch):
+    request = Sweep(**SMALL | {"seeds": [0]}, out=tmp_path)
+    request.finish()
+    late = Sweep(**SMALL, out=tmp_path)
+    added = sweep(**SMALL, out=tmp_path).runs.keys() - request.results().runs.keys()
+    paths, read_record = [], study.read_record
+    monkeypatch.setattr(study, "read_record", lambda kind, path: paths.append(path) or read_record(kind, path))
+    assert len(late.finish().runs) == 8
+    assert [path for path in paths if path.parent.name == "runs"] == [
+        study.run_path(tmp_path, k) for k in sorted(added)
+    ]
