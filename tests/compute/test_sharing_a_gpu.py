@@ -83,7 +83,7 @@ def test_find_adds_as_many_seeds_at_once_as_an_engine_trains_together(
 
     class Seeds(dict[Any, int]):
         def __setitem__(self, place: Any, count: int) -> None:
-            added.extend([count - self[place]] if place in self else [])
+            added.extend([count - self[place]] if count != self.get(place, count) else [])
             super().__setitem__(place, count)
 
     somewhere, _ = job.workers()

@@ -68,16 +68,16 @@ def test_a_new_run_waits_for_its_core_and_lends_it_again_when_it_ends():
 @pytest.fixture
 def calls(monkeypatch):
     """Records, for each call into the kernels, its threads and those of all the calls then under way."""
-    real, busy, seen = _kernels.run_convnet, {}, []
+    real, busy, seen = _kernels.run_units, {}, []
 
-    def run_convnet(path, shape, threads, *rest):
+    def run_units(path, shape, threads, *rest):
         busy[threading.get_ident()] = threads
         seen.append((threads, sum(busy.copy().values())))
         time.sleep(0.005)  # This makes a run outlast the pool's settling time on any machine.
         real(path, shape, threads, *rest)
         del busy[threading.get_ident()]
 
-    monkeypatch.setattr(_kernels, "run_convnet", run_convnet)
+    monkeypatch.setattr(_kernels, "run_units", run_units)
     return seen
 
 

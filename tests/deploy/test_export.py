@@ -57,7 +57,7 @@ X = GREY[::500]
 
 
 UNLABELLED = {
-    "photos": photos,
+    "photos": lambda f: photos(f, X),
     "colour photos": lambda f: photos(f, X[..., None].repeat(3, 3)),
     "npz": lambda f: npz(f, anything=X),
     "npy of floats": lambda f: np.save(f / "scans.npy", X / 255) or f / "scans.npy",
