@@ -2,8 +2,8 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Generator, Iterable
+from contextlib import AbstractContextManager, closing, nullcontext
 from typing import NamedTuple
 
 from depthlaw.compute.placement import find_workers
@@ -19,7 +19,7 @@ from depthlaw.store.study import Run, Study
 from depthlaw.store.trials import Trials
 
 PATIENCE = 10
-"""While the workers have enough to do, asking the search takes at most one part in this many of the time."""
+"""While no worker is idle, the search is asked so seldom that asking takes at most 1 / `PATIENCE` of the time."""
 
 
 class Update(NamedTuple):
@@ -61,14 +61,12 @@ class Runner:
         return find_workers(self.where, self.datasets, [setup.settings for setup in self.search.setups])
 
     def groups(self, workers: Workers, proposal: Proposal) -> list[RunGroup]:
-        """All that is still to train, with the stand-ins for what waits for tuning."""
+        """The groups that are still to train. Runs that wait for tuning are included at a provisional value."""
         missing = [*self.missing(proposal.trials).items(), *_by_setup(proposal.later).items()]
         return [group for setup, keys in missing for group in make_groups(setup.manifest, keys, workers)]
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        with nullcontext() if self.frozen else self.trials.writing():
-            yield
+    def writing(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.frozen else self.trials.writing()
 
     def train(self, workers: Workers) -> Generator[Update, None, None]:
         """Stores each run as it finishes, and yields several times a second. Use it within `writing`."""

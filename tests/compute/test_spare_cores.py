@@ -9,9 +9,9 @@ from contextlib import ExitStack
 import pytest
 
 from depthlaw.api import run_sweep
-from depthlaw.compute import cores
-from depthlaw.compute.cores import Appetite, CorePool
+from depthlaw.compute import workers
 from depthlaw.compute.estimate import finish_time
+from depthlaw.compute.workers import Appetite, CorePool
 from depthlaw.engines.base import Progress
 from depthlaw.engines.cpu import _kernels
 from depthlaw.store.study import open_study
@@ -40,7 +40,7 @@ def wait_for(condition):
     ],
 )
 def test_spare_cores_are_shared_evenly_within_the_memory(appetites, shares, monkeypatch):
-    monkeypatch.setattr(cores, "SETTLING_SECONDS", 0.2)
+    monkeypatch.setattr(workers, "SETTLING_SECONDS", 0.2)
     pool, runs = CorePool(7, memory=100), [Progress() for _ in appetites]
     with ExitStack() as stack:
         for run, appetite in zip(runs, appetites, strict=True):
@@ -68,16 +68,16 @@ def test_a_new_run_waits_for_its_core_and_lends_it_again_when_it_ends():
 @pytest.fixture
 def calls(monkeypatch):
     """Records, for each call into the kernels, its threads and those of all the calls then under way."""
-    real, busy, seen = _kernels.run_convnet, {}, []
+    real, busy, seen = _kernels.run_units, {}, []
 
-    def run_convnet(path, shape, threads, *rest):
+    def run_units(path, shape, threads, *rest):
         busy[threading.get_ident()] = threads
         seen.append((threads, sum(busy.copy().values())))
         time.sleep(0.005)  # This makes a run outlast the pool's settling time on any machine.
         real(path, shape, threads, *rest)
         del busy[threading.get_ident()]
 
-    monkeypatch.setattr(_kernels, "run_convnet", run_convnet)
+    monkeypatch.setattr(_kernels, "run_units", run_units)
     return seen
 
 

@@ -20,10 +20,9 @@ from depthlaw.data.formats.image_sets import (
     original_stem,
     without_annotations,
 )
-from depthlaw.data.formats.labelling import Labelling, Standing
+from depthlaw.data.formats.labelling import Labelling, Standing, unread_labels
 from depthlaw.data.formats.listing import File
 from depthlaw.data.formats.photo_tables import PhotoTable, by_tables
-from depthlaw.data.formats.unread_labels import unread_labels
 from depthlaw.data.labels import as_written, in_natural_order, spelling
 from depthlaw.data.names import ROLES, Role, role_of
 from depthlaw.data.pieces import Ledger, Piece, UnusableError
@@ -105,9 +104,9 @@ def _choose(
     """The labelling that the flags or the data single out. It has no labels if there is none."""
     wanted, given = column_key(reading.label_column or ""), reading.labels
     if given == BY_NAMES:
-        return next(iter(by_names(photos, asked_for=True)), Labelling.empty())
+        return next(iter(by_names(photos, asked_for=True)), Labelling())
     folders = by_folders(photos, wanted, bool(given)) if given in (None, BY_FOLDERS) and wanted in LEVELS else []
-    # Beside class folders, first and last speak of those.
+    # Where there are class folders, `--label-column first` and `last` choose their level, and not a table's column.
     column = "" if folders else wanted
     listed = by_tables(tables, column, column_key(reading.group_column or "")) if given != BY_FOLDERS else []
     if given not in (None, BY_FOLDERS):
@@ -135,7 +134,7 @@ def _choose(
     if len(readings) == 1 and readings[0].standing > Standing.POSSIBLE:
         return readings[0]
     if not readings:
-        return Labelling.empty()
+        return Labelling()
     raise _UnclearError(_labels_refusal(source, readings, tables), readings)
 
 
@@ -193,7 +192,7 @@ def _labels_refusal(source: object, readings: Sequence[Labelling], tables: Seque
 def _for_a_model(
     choose: Callable[[], Labelling], photos: Sequence[File], reading: Reading, ledger: Ledger
 ) -> Labelling:
-    """The labelling to score a trained model by, which may be empty. Its class names settle which one is meant."""
+    """The labelling to score a trained model by, which may be empty. Of several, the one with its classes is taken."""
     known = set(map(spelling, ledger.model_classes))
 
     def known_share(labelling: Labelling) -> float:
@@ -203,11 +202,11 @@ def _for_a_model(
         chosen = choose()
     except _UnclearError as doubt:
         sure = [each for each in doubt.readings if each.standing > Standing.POSSIBLE and known_share(each) > 0.5]
-        chosen = sure[0] if len(sure) == 1 else Labelling.empty()
+        chosen = sure[0] if len(sure) == 1 else Labelling()
         if not chosen.labels and (ways := [each.flags() for each in doubt.readings if each.labels]):
             ledger.note(f"For an accuracy, choose the labels: {some_of(ways)}.")
     if not reading.labels and chosen.chosen_by.labels == BY_NAMES and not known_share(chosen):
-        return Labelling.empty()
+        return Labelling()
     in_folders = {photo: as_written(name) for photo in photos for name in photo.route[:-1] if spelling(name) in known}
     if chosen.labels and chosen.chosen_by.labels != BY_FOLDERS:
         return chosen
@@ -264,13 +263,13 @@ def _groups(
     reading: Reading,
     ledger: Ledger,
 ) -> np.ndarray:
-    """The `groups` of these photos' piece."""
+    """The keys by which these photos are grouped, as `Piece.groups` describes them."""
     originals, in_other_folders = dict[File, str](), dict[File, str]()
     for group in twins:
         originals |= {photo: f"file {group[0]} in {photo.route[:-1]}" for photo in group}
         in_other_folders |= dict.fromkeys(group, f"file {group[0]}")
     for photo, label in chosen.labels.items():
-        if ROBOFLOW.search(re.sub(r"\.\w+$", "", photo.name)):
+        if ROBOFLOW.search(photo.stem):
             originals[photo], in_other_folders[photo] = f"{label}/{original_stem(photo)}", ""
     in_column: dict[File, object] = {}
     for table in tables:

@@ -9,21 +9,20 @@ from typing import TypeVar
 
 import numpy as np
 
-from depthlaw.data.bounds import MAX_BYTES, check_at_most, check_memory
+from depthlaw.data.bounds import MAX_BYTES, TIMING_SECONDS, check_at_most, check_in_time, check_memory
 from depthlaw.data.formats.listing import File
 from depthlaw.data.formats.photos import UnreadablePhotoError, fit_pixels, read_header, read_values, white_of
 from depthlaw.data.pieces import Ledger
 from depthlaw.data.pixels import check_one_scale
 from depthlaw.errors import DepthlawError
 from depthlaw.support import machine
-from depthlaw.support.deadlines import TIMING_SECONDS, check_in_time
 from depthlaw.support.terminal import some_of
 
 MOST_NAMED = 20
 FILES_A_TASK = 64
 TIMED_FILES = 100
 UNSHARED_SECONDS = 2e-4
-"""This much of the time for a file is spent in Python, which threads do not speed up."""
+"""This many seconds of decoding each file are spent in Python, and so do not shrink with more threads."""
 
 Found = TypeVar("Found")
 
