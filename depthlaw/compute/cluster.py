@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import dask
 from distributed import Client, KilledWorker, Nanny, Scheduler, SpecCluster, get_client, get_worker
 
+from depthlaw.compute.card_trial import WRONG_BITS, gives_the_cpus_bits
 from depthlaw.compute.estimate import finish_time, time_groups
 from depthlaw.compute.training import RunGroup, train_group
 from depthlaw.compute.workers import USABLE_MEMORY, in_a_thread, needs_the_machine
@@ -38,6 +39,8 @@ ASK_SECONDS = 2
 _choosing = threading.Lock()
 _chosen = cache(choose_engine)
 _machine = SharedLock()
+_trusted: set[str] = set()
+"""The models for which a worker's GPU has given the CPU's bits."""
 
 
 class Description(NamedTuple):
@@ -135,7 +138,7 @@ class ClusterWorkers:
         )
 
     def divide(self, arm: RunGroup) -> list[RunGroup]:
-        if arm.on_torch or arm.engine_name(self.engine_name) != self.engine_name:
+        if arm.engine_name(self.engine_name) == "torch":
             return arm.split(len(arm.seeds))
         for description in self.descriptions:
             check_implemented(arm.settings, description.engine, description.implements)
@@ -237,6 +240,10 @@ def _train_here(engine_name: str, arithmetic: str, group: RunGroup, data: GridDa
         if group.bytes_on(engine) > USABLE_MEMORY * engine.free_bytes():
             raise MemoryError
         try:
+            if engine.name == "cuda" and group.settings.model not in _trusted:
+                if not gives_the_cpus_bits(engine, group):
+                    raise DepthlawError(f"the GPU of {get_worker().address} is faulty: {WRONG_BITS}, or give --engine cpu.")
+                _trusted.add(group.settings.model)
             return train_group(engine, group, data, _TaskProgress())
         except MemoryError:
             raise MemoryError from None  # CuPy's own kind would need CuPy on the sweep's machine

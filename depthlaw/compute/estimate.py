@@ -5,6 +5,7 @@ import time
 import timeit
 from collections import Counter
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
 from typing import Any, cast
@@ -15,6 +16,7 @@ from depthlaw.compute.training import RunGroup
 from depthlaw.data.grids import GridData, ScaledOnDemand
 from depthlaw.engines.base import Engine, Progress
 from depthlaw.engines.choice import initial_state
+from depthlaw.engines.cpu.engine import CpuEngine
 from depthlaw.model.layers import NORM_IMAGES
 from depthlaw.model.linear_head import fit_head
 from depthlaw.model.network import Network
@@ -27,6 +29,8 @@ STEADY_SECONDS = 0.05
 TIMED_MACS = 2 * 10**9
 TIMED_WHOLE_MACS = 8 * 10**9
 """A network that is timed whole gets more, since Muon costs the same for any batch, so a part of one would mislead."""
+CARD_STEPS, CARD_VALUES = 8, 1 << 22
+"""A GPU is timed for this many steps, within this many pixel values, since waiting for it takes as long as a step."""
 LENT_CORE_WORTH = 0.8
 """Each further core of one run adds about this share of the first core's speed."""
 TIMED_HEAD_IMAGES = 2000
@@ -37,12 +41,12 @@ HEAD_STEPS = 350
 HASHED_VALUES_A_SECOND = 3e8
 
 
-def time_groups(engine_for: Callable[[RunGroup], Engine], groups: Sequence[RunGroup]) -> list[float]:
-    """Returns the seconds that each group takes."""
+def time_groups(engine_for: Callable[[RunGroup], Engine], groups: Sequence[RunGroup], sharing: int = 1) -> list[float]:
+    """Returns the seconds that each group takes on one core, or on a card that `sharing` such groups share."""
     frozen = [group for group in groups if group.settings.family.is_frozen]
     seconds = dict(zip(frozen, _time_frozen(engine_for, frozen), strict=True))
     others = [group for group in groups if group not in seconds]
-    seconds.update(zip(others, _time_others(engine_for, others), strict=True))
+    seconds.update(zip(others, _time_others(engine_for, others, sharing), strict=True))
     return [seconds[group] for group in groups]
 
 
@@ -87,7 +91,14 @@ def head_seconds(images: int, features: int, classes: int) -> float:
     return seconds * max(1, images / STEADY_HEAD_IMAGES)
 
 
-def _time_others(engine_for: Callable[[RunGroup], Engine], groups: Sequence[RunGroup]) -> list[float]:
+def seconds_for(engine: Engine, arm: RunGroup, copies: int, jobs: int) -> float:
+    """Returns the time that an engine with `jobs` cores takes for so many arms like this one."""
+    groups, slots = arm.split(-(-len(arm.seeds) // engine.most_runs())) * copies, engine.workers(jobs)
+    seconds = time_groups(lambda _: engine, groups, min(slots, len(groups)))
+    return finish_time(seconds, slots, engine.most_cores(arm.network, arm.settings) if isinstance(engine, CpuEngine) else 1)
+
+
+def _time_others(engine_for: Callable[[RunGroup], Engine], groups: Sequence[RunGroup], sharing: int) -> list[float]:
     """Seconds for each group. Each kind is timed at a few grids and a small depth, and the rest follows from `work`."""
     kinds: dict[object, dict[int, RunGroup]] = {}
     for group in sorted(
@@ -96,7 +107,7 @@ def _time_others(engine_for: Callable[[RunGroup], Engine], groups: Sequence[RunG
         kinds.setdefault(_kind(group), {})[group.network.grid] = group
     paces = {
         kind: {
-            grid: _seconds_per_work(engine_for(each[grid]), each[grid])
+            grid: _seconds_per_work(engine_for(each[grid]), each[grid], sharing)
             for grid in sorted(each)[:: -(-len(each) // TIMED_GRIDS)]
         }
         for kind, each in kinds.items()
@@ -131,20 +142,35 @@ def _timed_sample(group: RunGroup) -> tuple[Network, int]:
     return network, min(max(settings.batch, 64), settings.n_train, most)
 
 
-def _seconds_per_work(engine: Engine, group: RunGroup) -> float:
-    (network, count), settings, runs = _timed_sample(group), group.settings, len(group.seeds)
+def made_up_data(network: Network, count: int) -> GridData:
     images = np.random.default_rng(0).standard_normal((count, network.inputs, network.grid, network.grid), np.float32)
-    data = GridData(images, np.zeros(count, np.int32), count)
-    trainer = engine.trainer(network, settings, data, [initial_state(network, 0)] * runs, Progress())
+    return GridData(images, np.arange(count, dtype=np.int32) % network.classes, count)
+
+
+def _seconds_per_work(engine: Engine, group: RunGroup, sharing: int) -> float:
+    (network, count), settings, runs, copies = _timed_sample(group), group.settings, len(group.seeds), 1
+    if engine.name == "cuda":
+        network, count = group.network, min(settings.batch, settings.n_train)
+        count *= max(1, min(CARD_STEPS, CARD_VALUES // (count * network.inputs * network.grid**2)))
+        copies = max(1, min(sharing, engine.free_bytes() // (2 * group.bytes_on(engine))))
+    data, initial = made_up_data(network, count), [initial_state(network, 0)] * runs
+    trainers = [engine.trainer(network, settings, data, initial, Progress()) for _ in range(copies)]
     orders, rates = np.tile(np.arange(count), (runs, 1)), np.full((-(-count // settings.batch), 3, 3), 1e-4)
-    trainer.epoch(orders, rates)  # the first one also pays for memory and compilation
-    seconds = np.inf
-    for _ in range(TIMINGS):
-        seconds = min(seconds, timeit.timeit(lambda: trainer.epoch(orders, rates), number=1))
-        if seconds >= STEADY_SECONDS:
-            break
+    with ThreadPoolExecutor(copies) as pool:
+
+        def train() -> None:
+            beside = [pool.submit(trainer.epoch, orders, rates) for trainer in trainers[1:]]
+            trainers[0].epoch(orders, rates)
+            for each in beside:
+                each.result()
+
+        train()  # the first time also pays for memory and compilation
+        seconds = np.inf
+        for _ in range(TIMINGS):
+            if (seconds := min(seconds, timeit.timeit(train, number=1))) >= STEADY_SECONDS:
+                break
     timed = replace(group, network=network)
-    return seconds / (timed.work * count / timed.passes)
+    return seconds / (timed.work * count / timed.passes) * (sharing / copies if engine.name == "cuda" else 1)
 
 
 def finish_time(seconds: Sequence[float], workers: int, most_cores: int = 1) -> float:

@@ -15,11 +15,15 @@ TICK = 0.2
 
 
 def make_groups(manifest: Manifest, keys: Iterable[RunKey], workers: Workers) -> list[RunGroup]:
+    return [group for arm in arms_of(manifest, keys) for group in workers.divide(arm)]
+
+
+def arms_of(manifest: Manifest, keys: Iterable[RunKey]) -> list[RunGroup]:
+    """Gathers the seeds of each grid and depth."""
     seeds = defaultdict(list)
     for key in keys:
         seeds[key.grid, key.depth].append(key.seed)
-    arms = [RunGroup(manifest.settings, manifest.network(*arm), tuple(seeds[arm]), manifest.images()) for arm in seeds]
-    return [group for arm in arms for group in workers.divide(arm)]
+    return [RunGroup(manifest.settings, manifest.network(*arm), tuple(seeds[arm]), manifest.images()) for arm in seeds]
 
 
 class Scheduler:

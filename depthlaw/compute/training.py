@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import islice
 from typing import NamedTuple, Protocol, cast
 
 import numpy as np
@@ -87,11 +88,15 @@ def train_epochs(
     seeds: Sequence[int],
     images: int,
     horizon: Horizon | None = None,
+    done: int = 0,
 ) -> Iterator[np.ndarray]:
-    """Trains the runs of these seeds on the first `images` images, and yields their mean losses after each epoch."""
-    shuffles = [epoch_orders(seed, images) for seed in seeds]
-    movers = [epoch_moves(recipe, network.grid, seed, images) for seed in seeds]
-    for rates in epoch_rates(recipe, images, network.features, horizon):
+    """Trains the runs of these seeds on the first `images` images, and yields their mean losses after each epoch.
+
+    A trainer that has resumed leaves out the epochs that are `done`.
+    """
+    shuffles = [islice(epoch_orders(seed, images), done, None) for seed in seeds]
+    movers = [islice(epoch_moves(recipe, network.grid, seed, images), done, None) for seed in seeds]
+    for rates in islice(epoch_rates(recipe, images, network.features, horizon), done, None):
         orders = np.stack([next(shuffle) for shuffle in shuffles])
         if recipe.moves_images():
             moves = np.stack([next(mover)[order] for mover, order in zip(movers, orders, strict=True)])

@@ -90,7 +90,7 @@ def needs_the_machine(engine: Engine) -> bool:
 
 
 class LocalWorkers:
-    """Trains each group in a thread, since the kernels release the GIL. A convnet also takes any spare cores."""
+    """Trains each group in a thread, since the kernels release the GIL. A network of units also takes any spare cores."""
 
     def __init__(self, engine: Engine, jobs: int, datasets: Mapping[str, Dataset], asked: str | None = None) -> None:
         """`datasets` has the data of every group to come, by the hash in its settings. `asked` is the `--engine`."""
@@ -156,10 +156,11 @@ class LocalWorkers:
         return in_a_thread(train)
 
     def estimate(self, groups: Sequence[RunGroup]) -> float:
-        seconds = time_groups(self.engine_for, groups)
-        if not all(self.engine_for(group).most_runs() == 1 for group in groups):
-            return finish_time(seconds, 1)  # A GPU's slots share one card, so there the sum is an upper bound.
-        return finish_time(seconds, self.slots(), min(map(self.most_cores, groups), default=1))
+        alone = [group for group in groups if needs_the_machine(self.engine_for(group))]
+        others = [group for group in groups if not needs_the_machine(self.engine_for(group))]
+        seconds = time_groups(self.engine_for, others, min(self.slots(), len(others)))
+        most_cores = min(map(self.most_cores, others), default=1)
+        return sum(time_groups(self.engine_for, alone)) + finish_time(seconds, self.slots(), most_cores)
 
     def close(self) -> None:
         self._recent.clear()

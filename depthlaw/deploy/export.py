@@ -20,7 +20,7 @@ from depthlaw.deploy.int8 import TrainingImages, as_int8
 from depthlaw.deploy.onnx_files import as_function, as_onnx
 from depthlaw.deploy.safetensors_files import as_safetensors, read_safetensors
 from depthlaw.deploy.trained import trained_model
-from depthlaw.engines.choice import choose_engine
+from depthlaw.compute.card_trial import engine_for_work
 from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode
@@ -200,7 +200,8 @@ def retrain(
         )
     network = study.manifest.with_code(same_code(settings, study.manifest.imports, code)).network(grid, depth)
     group = RunGroup(settings, network, (seed,), study.manifest.images())
-    engine, _ = choose_engine(group.engine_name("auto" if settings.arithmetic == ARITHMETIC else settings.arithmetic))
+    name = group.engine_name("auto" if settings.arithmetic == ARITHMETIC else settings.arithmetic)
+    engine, _ = engine_for_work(name, [group], machine.cores())
     with closing(LoneRun(engine, group, dataset, machine.cores())) as lone:
         again, state, _ = lone.wait(lambda: show(lone.progress.passes / group.passes))
     if again.acc is None:

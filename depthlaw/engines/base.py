@@ -13,6 +13,8 @@ from depthlaw.model.weights import ModuleState, Weights
 from depthlaw.settings.recipe import ENGINE_SETTINGS, Recipe
 
 UNITS = "units"
+FAST_ENGINES_IMPLEMENT = frozenset({"batch", "outside", "head", "residual", "head_lr", "weight_decay", UNITS})
+"""`cpu` and `cuda` train the same things, so that `auto` may take either."""
 
 
 class StoppedError(Exception):
@@ -66,10 +68,12 @@ class UnitsTrainer(MovingTrainer, Protocol):
     def training_guesses(self) -> np.ndarray:
         """Returns [run, place in the last epoch's order]: the class that each image got when it was trained on."""
 
-    def moments(self) -> list[np.ndarray]:
-        """Returns each run's [2, packed weights]: the optimizer's two moments."""
+    def weights(self) -> Sequence[Weights]: ...
 
-    def resume(self, moments: Sequence[np.ndarray], steps_taken: int) -> None: ...
+    def moments(self) -> list[list[Weights]]:
+        """Returns the optimizer's two moments for each run."""
+
+    def resume(self, moments: Sequence[Sequence[Weights]], steps_taken: int) -> None: ...
 
 
 class Engine(Protocol):

@@ -33,13 +33,11 @@ def choose_engine(name: str) -> tuple[Engine, str | None]:
 
 
 def engine_name_for(recipe: Recipe, name: str) -> str:
-    """Names the engine that trains a recipe when `name` is asked for. It stays `auto` if `cuda` and `cpu` both can.
+    """Names the engine that trains a recipe when `name` is asked for. It stays `auto` for `cuda` and `cpu`.
 
-    `auto` turns to PyTorch only for what the `cpu` engine lacks, so that a study's identity is the same on any machine.
+    `auto` turns to PyTorch only for what those two lack, so that a study's identity is the same on any machine.
     """
-    if name != "auto" or not unimplemented(recipe, CudaEngine.implements & CpuEngine.implements):
-        return name
-    return "torch" if unimplemented(recipe, CpuEngine.implements) else "cpu"
+    return "torch" if name == "auto" and unimplemented(recipe, CpuEngine.implements) else name
 
 
 def inexact_engine(recipe: Recipe, name: str) -> str | None:

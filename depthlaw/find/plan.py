@@ -17,7 +17,8 @@ from depthlaw.data.splits import pool_of, set_test_aside
 from depthlaw.errors import DepthlawError
 from depthlaw.find.candidates import Depths, UsualGrids, usual_grids
 from depthlaw.find.pacing import SCORING_EPOCHS
-from depthlaw.find.recipe import batch_for, is_likely_to_memorise, with_its_rate
+from depthlaw.find.recipe import is_likely_to_memorise, with_its_rate
+from depthlaw.model.sizing import batch_for
 from depthlaw.search.base import Place, Setup
 from depthlaw.settings.study import TestPart
 from depthlaw.settings.sweep import Training

@@ -1,11 +1,10 @@
 """How `find` trains a model, given its family and the number of its images and epochs."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from depthlaw.model.layers import NORM_IMAGES
+from depthlaw.model.sizing import muon_rate
 from depthlaw.model.network import Network
 from depthlaw.search.base import Setup
 from depthlaw.settings.find import FindConfig
@@ -27,24 +26,14 @@ def common_recipe(config: FindConfig, labels: np.ndarray) -> dict[str, Any]:
     return recipe | {"metric": metric, "balance": metric == "balanced"} | config.given_recipe()
 
 
-def batch_for(images: int, epochs: float, steps: int = 600, largest: int = 128) -> int:
-    """Returns a batch size that gives a run about so many `steps` or more, and ends no epoch on just a few images."""
-    wanted = max(NORM_IMAGES, min(largest, images // 4, 2 ** round(math.log2(images * epochs / steps))))
-    if images > steps * wanted // 8:
-        return wanted
-    near = [size for size in range(NORM_IMAGES, 2 * wanted + 1, NORM_IMAGES) if 2 * size >= wanted]
-    return min(near, key=lambda size: (-min(0.5, (images % size or size) / size), abs(size - wanted)))
-
-
 def is_likely_to_memorise(training: Training, network: Network) -> bool:
     """Says whether a run has the parameters, the epochs and the pixels to learn its training images by heart."""
     return network.values >= 3 * (training.n_train or 0) and training.epochs >= 30 and network.grid >= 12
 
 
-def with_its_rate(setup: Setup, full_rate_steps: int = 1250) -> Setup:
-    """Lowers a family's known learning rate with the cube root of a run's steps, beyond `full_rate_steps`."""
+def with_its_rate(setup: Setup) -> Setup:
+    """Fits a family's known learning rate to the run's length. The rate of any other family is tuned instead."""
     training, guide = setup.training, setup.training.family.guide
     if guide.rates:
-        return setup  # the rate is tuned instead
-    steps = training.epochs * math.ceil((training.n_train or 1) / training.batch)
-    return setup.changed(lr=float(f"{guide.recipe['lr'] * min(1, full_rate_steps / steps) ** (1 / 3):.2g}"))
+        return setup
+    return setup.changed(lr=muon_rate(training.n_train or 1, training.epochs, training.batch, guide.recipe["lr"]))

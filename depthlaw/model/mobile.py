@@ -23,7 +23,7 @@ from depthlaw.settings.recipe import Recipe
 
 LARGEST_LAST_SIDE = 5
 """Sides halve, rounding up, until they are no larger than this."""
-LARGEST_FIRST_SIDE = 24
+LARGEST_FIRST_SIDE = 32
 """The stem halves the grid twice if once would leave a larger side than this."""
 EXPANSION = 2
 """The inside of a block, and the head, are this many times as wide as the block's output."""

@@ -90,7 +90,7 @@ class ResNetFamily(Family):
     is_made_of_units = True
     guide: Guide = replace(
         ConvnetFamily.guide,
-        recipe={**ConvnetFamily.guide.recipe, "stages": 3, "zero_init": True},
+        recipe={**ConvnetFamily.guide.recipe, "norm": "chunk", "stages": 3, "zero_init": True},
         first_depths=(3, 6, 9, 2),
     )
 

@@ -7,9 +7,10 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from typing import NamedTuple
 
 from depthlaw.compute.placement import find_workers
-from depthlaw.compute.scheduler import Scheduler, make_groups
+from depthlaw.compute.scheduler import Scheduler, arms_of, make_groups
 from depthlaw.compute.training import RunGroup
 from depthlaw.compute.workers import Workers
+from depthlaw.engines.cuda.device import gpu_count
 from depthlaw.errors import DepthlawError
 from depthlaw.search.base import Capacity, Proposal, Search, Setup, Trial
 from depthlaw.settings.study import Settings
@@ -58,7 +59,9 @@ class Runner:
 
     def workers(self) -> tuple[Workers, str | None]:
         """The workers to train on, and why a GPU goes unused if one does."""
-        return find_workers(self.where, self.datasets, [setup.settings for setup in self.search.setups])
+        missing = self.missing(self.proposal().trials) if self.where.engine == "auto" and gpu_count() else {}
+        arms = [arm for setup, keys in missing.items() for arm in arms_of(setup.manifest, keys)]
+        return find_workers(self.where, self.datasets, [setup.settings for setup in self.search.setups], arms)
 
     def groups(self, workers: Workers, proposal: Proposal) -> list[RunGroup]:
         """The groups that are still to train. Runs that wait for tuning are included at a provisional value."""

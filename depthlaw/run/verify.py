@@ -16,7 +16,7 @@ import numpy as np
 
 from depthlaw.analysis.series import missing_runs
 from depthlaw.compute.placement import find_workers
-from depthlaw.compute.scheduler import make_groups, train_all
+from depthlaw.compute.scheduler import arms_of, make_groups, train_all
 from depthlaw.data.builtin.fashion import load_sample
 from depthlaw.data.dataset import Dataset
 from depthlaw.data.grids import at_grid
@@ -124,7 +124,7 @@ def retrain(
     study: Study, keys: Sequence[RunKey], dataset: Dataset, where: Placement
 ) -> Generator[tuple[list[tuple[Run, str | None]], float], None, None]:
     """Yields the runs that just finished, each with how it differs, and the share that is done. Writes nothing."""
-    workers, _ = find_workers(where, {study.settings.data: dataset}, [study.settings])
+    workers, _ = find_workers(where, {study.settings.data: dataset}, [study.settings], arms_of(study.manifest, keys))
     with closing(workers), closing(train_all(workers, make_groups(study.manifest, keys, workers))) as updates:
         for runs, share in updates:
             yield [(run, difference(study.runs[run.key], run)) for run in runs], share

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from itertools import islice, product
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -14,6 +14,9 @@ from depthlaw.settings.options import find_config, read_yaml, valid_part, valida
 from depthlaw.settings.recipe import MUON_LR, NEUTRAL, WIDTHS, family_named
 from depthlaw.settings.sweep import MAX_RUNS, RunRange, SweepConfig
 from depthlaw.settings.values import is_list
+
+if TYPE_CHECKING:
+    from depthlaw.model.family import Family
 
 MAX_VARIANTS = 64
 UNTUNABLE = ("data", "split", "n_train", "n_test", "model")
@@ -42,8 +45,11 @@ class Request:
         return self.configs[0]
 
 
-def load_request(config: str | Path | None = None, **flags: Any) -> Request:
-    """Merges flags over the YAML file (a path or a shipped config's name) over the defaults."""
+def load_request(config: str | Path | None = None, is_new: bool = True, /, **flags: Any) -> Request:
+    """Merges flags over the YAML file (a path or a shipped config's name) over the defaults.
+
+    The defaults include each family's `new_study_defaults`, if the study `is_new`.
+    """
     path = find_config(config) if config is not None else None
     in_file = read_yaml(path) if path else {}
     flags = {key: value for key, value in flags.items() if value is not None}
@@ -69,7 +75,9 @@ def load_request(config: str | Path | None = None, **flags: Any) -> Request:
             for_others = _lacked_by(chosen["model"]) - set.intersection(*lacked)
             chosen |= {key: NEUTRAL[key] for key in for_others}
         from_flags = {key: value for key, value in chosen.items() if key in flags}
-        return validate(SweepConfig, stored | chosen, flags | from_flags, path)
+        family = _family((given | chosen).get("model")) if is_new else None
+        defaults = dict(family.new_study_defaults) if family else {}
+        return validate(SweepConfig, defaults | stored | chosen, flags | from_flags, path)
 
     configs = list(dict.fromkeys(map(combination, product(*lists.values()))))
     axes = {key: list(dict.fromkeys(getattr(each, key) for each in configs)) for key in lists if len(lists[key]) > 1}
@@ -84,11 +92,15 @@ def load_request(config: str | Path | None = None, **flags: Any) -> Request:
     return Request(name, configs, axes, valid_part(SweepConfig, firsts), stored_axes, beside)
 
 
-def _lacked_by(model: Any) -> set[str]:
+def _family(model: Any) -> "Family | None":
     try:
-        return set(family_named(str(model)).lacking)
+        return family_named(str(model))
     except ValueError:
-        return set()  # validating the whole config refuses it by name
+        return None  # validating the whole config refuses it by name
+
+
+def _lacked_by(model: Any) -> set[str]:
+    return set(family.lacking) if (family := _family(model)) else set()
 
 
 def _names_only(value: Any, name: str) -> bool:

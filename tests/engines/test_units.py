@@ -63,7 +63,7 @@ EXTREME = [
     (Convnet(150, 2, 3, pools_evenly=True), 2),
     (Convnet(13, 5, 6, 3, pools_evenly=True), 17),
     (Mobile(2, 2, 3), 15),
-    (Mobile(53, 5, 3, 3), 9),  # Its stem has a stride of 4.
+    (Mobile(67, 5, 3, 3), 9),  # Its stem has a stride of 4.
     (Mobile(10, 2, 75, 3), 12),
     (ResNet(9, 3, 19, 3, blocks=(1, 1, 1)), 10),
 ]

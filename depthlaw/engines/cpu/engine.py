@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from depthlaw.data.grids import GridData
-from depthlaw.engines.base import UNITS, Progress, mean_loss
+from depthlaw.engines.base import FAST_ENGINES_IMPLEMENT, Progress, mean_loss
 from depthlaw.engines.cpu import _kernels
 from depthlaw.engines.cpu.buffers import kernel_numbers
 from depthlaw.engines.cpu.calls import CALL_MACS, address, aligned_zeros, initial_states, slices
@@ -26,7 +26,7 @@ def simd_paths() -> list[str]:
 
 class CpuEngine:
     name = "cpu"
-    implements = frozenset({"batch", "outside", "head", "residual", "head_lr", "weight_decay", UNITS})
+    implements = FAST_ENGINES_IMPLEMENT
 
     def __init__(self, path: str | None = None) -> None:
         self.path = path or simd_paths()[0]

@@ -142,8 +142,8 @@ class UnitTrainer:
     def training_guesses(self) -> np.ndarray:
         return self._guesses
 
-    def moments(self) -> list[np.ndarray]:
-        return list(self.states[:, 1:].copy())
+    def moments(self) -> list[list[Weights]]:
+        return [list(map(self.layout.unpack, state[1:])) for state in self.states]
 
-    def resume(self, moments: Sequence[np.ndarray], steps_taken: int) -> None:
-        self.states[:, 1:], self.steps_taken = moments, steps_taken
+    def resume(self, moments: Sequence[Sequence[Weights]], steps_taken: int) -> None:
+        self.states[:, 1:], self.steps_taken = [list(map(self.layout.pack, each)) for each in moments], steps_taken

@@ -22,8 +22,10 @@ class NoGpuError(DepthlawError):
 
 def gpu_count() -> int:
     """How many GPUs CuPy would see, or 0 without CuPy. This imports nothing, and takes no context on any card."""
-    if find_spec("cupy") is None:
-        return 0
+    return _cards() if find_spec("cupy") else 0
+
+
+def _cards() -> int:
     # By default the driver folds all streams onto 8 queues, where they would wait for each other. It reads this once.
     os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
     try:
@@ -36,7 +38,7 @@ def gpu_count() -> int:
 def load_cupy() -> ModuleType:
     """CuPy, once a kernel has compiled and run on it. That takes a context on the first GPU."""
     # Importing CuPy takes about a second, which a machine with no sign of a GPU is spared.
-    if not gpu_count() and shutil.which("nvidia-smi") is None:
+    if not _cards() and shutil.which("nvidia-smi") is None:
         raise NoGpuError("no NVIDIA GPU was found")
     if find_spec("cupy") is None:
         raise NoGpuError(f"CuPy is not installed. {INSTALL}")

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from depthlaw.data.grids import GridData
-from depthlaw.engines.base import UNITS, Progress
+from depthlaw.engines.base import FAST_ENGINES_IMPLEMENT, Progress
 from depthlaw.engines.cuda import jobs
 from depthlaw.engines.cuda.device import gpu_free_bytes, gpu_name
 from depthlaw.engines.cuda.group import CardData, Kernels
@@ -33,7 +33,7 @@ GROUP_RUNS = 8
 
 class CudaEngine:
     name = "cuda"
-    implements = frozenset({"batch", "outside", "head", "residual", "head_lr", "weight_decay", UNITS})
+    implements = FAST_ENGINES_IMPLEMENT
 
     def __init__(self, cupy: ModuleType) -> None:
         self.cupy = cupy

@@ -115,9 +115,10 @@ class CudaUnitTrainer(GroupTrainer):
     def training_guesses(self) -> np.ndarray:
         return self.stream.download(self.arrays["guesses"])[:, : self.data.n_train]
 
-    def moments(self) -> list[np.ndarray]:
-        return [self.stream.download(state).reshape(3, -1)[1:] for state in self._states]
+    def moments(self) -> list[list[Weights]]:
+        return [list(map(self.layout.unpack, self.stream.download(state).reshape(3, -1)[1:])) for state in self._states]
 
-    def resume(self, moments: Sequence[np.ndarray], steps_taken: int) -> None:
-        self.steps_taken, size = steps_taken, self.layout.size
-        self.stream.upload((state[size:], each.ravel()) for state, each in zip(self._states, moments, strict=True))
+    def resume(self, moments: Sequence[Sequence[Weights]], steps_taken: int) -> None:
+        packed = (np.hstack(list(map(self.layout.pack, each))) for each in moments)
+        self.stream.upload(zip((state[self.layout.size :] for state in self._states), packed, strict=True))
+        self.steps_taken = steps_taken
