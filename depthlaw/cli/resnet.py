@@ -26,7 +26,6 @@ def train(
     **flags: Any,
 ) -> None:
     """Train a ResNet, by default ResNet-20 on Fashion-MNIST. The same command resumes."""
-    require_resnet()
     with resumable("Finished epochs are kept. Run the same command to go on."):
         from depthlaw.cli.progress import Meter
         from depthlaw.report.resnet_figures import curves
@@ -40,11 +39,12 @@ def train(
         show_preview(console, preview, job.dataset, [min(record.data.shape[:2])])
         side = record.photo_side()
         origin = f", from {record.pretrained} at {side}x{side}" if record.pretrained else ""
+        unused = f"; GPU unused: {job.learner.unused_gpu}" if job.learner.unused_gpu else ""
         for line in (
             *dataset_lines(job.dataset, record.split),
             f"Split   {len(parts.train):,} to train, {len(parts.held_out):,} to validate, {len(parts.test):,} to test",
             f"Model   {record.architecture.label}, {job.parameters:,} parameters{origin}",
-            f"Device  {record.hardware}, {record.precision}",
+            f"Device  {job.provenance['hardware']}, {record.precision}, {record.recipe.optimizer}{unused}",
             f"Folder  {job.folder}: {len(record.history)} of {record.recipe.epochs} epochs stored",
         ):
             say(console, line, indent=8)
@@ -73,7 +73,6 @@ def evaluate(
     **flags: Any,
 ) -> None:
     """Measure a trained ResNet's accuracy on its test set, overall and by class."""
-    require_resnet()
     from depthlaw.resnet.evaluate import evaluate
 
     found = evaluate(folder, data, take_reading(flags), device or "auto")

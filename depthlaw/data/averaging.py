@@ -24,6 +24,12 @@ def averaging_matrix(size: int, grid: int, detail: int | None = None) -> np.ndar
     return _overlaps(detail, grid) @ _overlaps(size, detail)
 
 
+def averaging_shares(size: int, grid: int, detail: int | None = None) -> np.ndarray:
+    """Returns the `averaging_matrix` as float32 shares, of which each row adds up to one."""
+    matrix = averaging_matrix(size, grid, detail)
+    return (matrix / matrix[0].sum()).astype(np.float32)
+
+
 def averaged_side(shape: Sequence[int], grid: int) -> int:
     """Returns the side to which images of this height and width are averaged. A pretrained network may enlarge them."""
     return min(grid, *shape[:2])

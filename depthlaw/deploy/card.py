@@ -2,18 +2,20 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from depthlaw.data.averaging import averaged_side, averaging_matrix
+from depthlaw.data.averaging import averaged_side, averaging_shares
 from depthlaw.data.bounds import MAX_SIDE
 from depthlaw.data.pixel_scale import PixelScale
 from depthlaw.deploy.examples import Example
 from depthlaw.errors import DepthlawError
 from depthlaw.model.code import IN_MEMORY, ModelCode
 from depthlaw.model.families import network_of
+from depthlaw.model.layered import LayeredNetwork
+from depthlaw.resnet.as_layers import from_pytorch, layered
 from depthlaw.model.network import Network
 from depthlaw.model.weights import ModuleState, Weights
 from depthlaw.settings.goal import Goal
@@ -102,8 +104,8 @@ class Card(Record):
         """Returns the matrices that bring an image to the grid, as `rows @ image @ columns`."""
         run = self.run()
         side = self.averaged_shape()[0]
-        rows, columns = (averaging_matrix(size, side, run.settings.detail) for size in self.shape[:2])
-        return (rows / rows[0].sum()).astype(np.float32), (columns.T / columns[0].sum()).astype(np.float32)
+        rows, columns = (averaging_shares(size, side, run.settings.detail) for size in self.shape[:2])
+        return rows, columns.T
 
 
 def same_code(settings: Settings, imports: dict[str, str], code: ModelCode | None) -> ModelCode | None:
@@ -122,6 +124,17 @@ def same_code(settings: Settings, imports: dict[str, str], code: ModelCode | Non
     return code
 
 
+class Layers(NamedTuple):
+    """A model that is a list of layers. Its images are averaged to the grid, by way of any `detail`, and standardised."""
+
+    network: LayeredNetwork
+    weights: Weights
+    mean: tuple[float, ...]
+    sd: tuple[float, ...]
+    """There is one mean and one deviation, or one for each channel."""
+    detail: int | None = None
+
+
 @dataclass(frozen=True)
 class Model:
     card: Card
@@ -129,3 +142,17 @@ class Model:
     code: ModelCode | None = None
     examples: tuple[Example, ...] = ()
     """These are the trained model's own answers. A model that was read from an exported file has none."""
+
+    def layers(self) -> Layers | None:
+        """Returns the model as layers, which need no PyTorch, or None if it exists only as a PyTorch module."""
+        if isinstance(origin := self.card.origin, SweptRun):
+            if isinstance(self.state, Weights) and isinstance(network := self.card.network(), LayeredNetwork):
+                return Layers(network, self.state, (origin.mean,), (origin.sd,), origin.settings.detail)
+            return None
+        intake = origin.preprocessing
+        if not (resnet := layered(origin.architecture, intake)):
+            return None
+        try:
+            return Layers(resnet, from_pytorch(resnet, self.state.tensors), intake.mean, intake.sd)
+        except (KeyError, ValueError) as error:
+            raise DepthlawError("the model's weights do not fit its description. Export it again.") from error

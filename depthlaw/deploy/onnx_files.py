@@ -13,11 +13,10 @@ from google.protobuf.message import DecodeError
 from onnx import helper
 
 from depthlaw import __version__
-from depthlaw.deploy.card import Card, Model, SweptRun
+from depthlaw.deploy.card import Card, Layers, Model, SweptRun
 from depthlaw.deploy.examples import Function
 from depthlaw.deploy.onnx_nodes import NodeWriter
 from depthlaw.errors import DepthlawError, require_torch
-from depthlaw.model.layered import LayeredNetwork
 from depthlaw.model.weights import Weights
 from depthlaw.support import machine
 from depthlaw.support.outputs import MODEL_MARK
@@ -53,8 +52,8 @@ def as_onnx(model: Model) -> bytes:
 
 def _graphs(model: Model) -> Iterator[onnx.GraphProto]:
     """Yields the graphs that may hold the model, starting with the one that runs fastest."""
-    if isinstance(model.state, Weights):
-        yield _graph_of_layers(model.card, model.state)
+    if layers := model.layers():
+        yield _graph_of_layers(model.card, layers)
         return
     require_torch("exporting this model")
     from depthlaw.deploy.torch_modules import traced_for_batches, traced_for_one_image
@@ -96,13 +95,12 @@ def brief(error: BaseException) -> str:
     return " ".join(str(error).split())[:200]
 
 
-def _graph_of_layers(card: Card, weights: Weights) -> onnx.GraphProto:
+def _graph_of_layers(card: Card, layers: Layers) -> onnx.GraphProto:
     """Returns a graph that averages images to the grid, standardises them and runs the network's layers."""
-    run, network, writer = card.run(), card.network(), NodeWriter(weights)
-    assert isinstance(network, LayeredNetwork)
-    x = writer.resized("images", card.shape, run.key.grid, run.settings.detail)
-    x = writer.node("Sub", x, writer.constant("mean", run.mean))
-    x = writer.node("Div", x, writer.constant("sd", run.sd))
+    network, writer = layers.network, NodeWriter(layers.weights)
+    x = writer.resized("images", card.shape, network.grid, layers.detail)
+    for operator, name, values in (("Sub", "mean", layers.mean), ("Div", "sd", layers.sd)):
+        x = writer.node(operator, x, writer.constant(name, np.reshape(values, (-1, 1, 1) if values[1:] else ())))
     writer.layers(network.layers, x)
     writer.nodes[-1].output[0] = "logits"
     return _whole_graph(network.model, card, writer.nodes, writer.constants)
@@ -167,7 +165,7 @@ def as_function(model: Model | OnnxModel, threads: int = 0) -> Function:
     """Returns any kind of model as a function from images to logits. With no `threads`, it uses all the cores."""
     if isinstance(model, OnnxModel):
         return model
-    if isinstance(model.state, Weights):
+    if model.layers():
         return OnnxModel(as_onnx(model), Path("the model"), threads)
     require_torch("this model")
     from depthlaw.deploy import torch_modules

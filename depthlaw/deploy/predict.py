@@ -13,10 +13,11 @@ from depthlaw.data.labels import is_whole, spelling
 from depthlaw.data.pixel_scale import SCALE_FLAG, Range
 from depthlaw.data.unlabelled import Intake, open_images
 from depthlaw.deploy.card import Card, Model
+from depthlaw.deploy.checkpoints import of_checkpoint
 from depthlaw.deploy.found import model_in
 from depthlaw.deploy.onnx_files import OnnxModel, as_function
 from depthlaw.deploy.safetensors_files import read_safetensors
-from depthlaw.errors import DepthlawError, require_torch
+from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode
 from depthlaw.model.scores import balanced_accuracy
 from depthlaw.settings.reading import AS_FOUND, Reading
@@ -34,9 +35,6 @@ def open_model(path: Path, code: ModelCode | None = None) -> Model | OnnxModel:
         return OnnxModel(path.read_bytes(), path)
     if path.is_file() and (model := read_safetensors(path, code)):
         return model
-    require_torch("a ResNet")
-    from depthlaw.deploy.torch_modules import of_checkpoint
-
     return of_checkpoint(path)
 
 

@@ -2,7 +2,6 @@
 
 import io
 import warnings
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from depthlaw.engines.pytorch.resnet import model_with
 from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode
 from depthlaw.model.weights import ModuleState
-from depthlaw.resnet.checkpoint import load_checkpoint
+from depthlaw.resnet.checkpoint import Checkpoint
 
 FINGERPRINTED_IMAGES = 2
 
@@ -96,32 +95,11 @@ class Frozen(nn.Module):
         return torch.tensor(self.run(images.detach().float().cpu().numpy()), device=images.device)
 
 
-def of_checkpoint(path: Path) -> Model:
-    """Reads the model in a ResNet's checkpoint, and refuses one whose training has not finished."""
-    checkpoint = load_checkpoint(path)
-    record = checkpoint.record
-    if (done := len(record.history)) < record.recipe.epochs:
-        raise DepthlawError(
-            f"{path} has trained for only {done} of its {record.recipe.epochs} epochs. To finish it, run its "
-            "`depthlaw resnet train` command again."
-        )
-    used = record.pixels.share_of(record.value_range) if record.pixels else 1
-    moments = {name: tuple(each / used for each in getattr(record.intake, name)) for name in ("mean", "sd")}
-    card = Card(
-        format=4 if record.data.fit else 2,
-        fit=record.data.fit,
-        shape=record.data.shape,
-        classes=record.data.classes,
-        value_range=record.pixels.range if record.pixels else record.value_range,
-        pixels=record.pixels,
-        acc=record.test_acc,
-        origin=TrainedResNet(architecture=record.architecture, preprocessing=record.intake.model_copy(update=moments)),
-    )
-    images, scaler = made_up_images(3, card.shape), Scaler(record.intake, torch.device("cpu"))
+def examples_of(checkpoint: Checkpoint, images: np.ndarray, used: float) -> tuple[Example, ...]:
+    """Records a checkpoint's logits for images whose white is the share `used` of what their type can hold."""
+    scaler = Scaler(checkpoint.record.intake, torch.device("cpu"))
     inputs = scaler.for_model(scaler(torch.tensor(255 * used * images).permute(0, 2, 3, 1))).numpy()
-    examples = make_examples(images, inputs, as_function(model_with(record.architecture, checkpoint.weights)))
-    state = ModuleState({name: tensor.numpy() for name, tensor in checkpoint.weights.items()})
-    return Model(card, state, examples=examples)
+    return make_examples(images, inputs, as_function(model_with(checkpoint.record.architecture, checkpoint.weights)))
 
 
 def as_function(module: nn.Module, code: ModelCode | None = None) -> Function:

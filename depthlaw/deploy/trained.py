@@ -12,6 +12,8 @@ from depthlaw.data.splits import split_for
 from depthlaw.deploy.card import Card, Model, SweptRun
 from depthlaw.deploy.examples import IMAGES, Function, make_examples
 from depthlaw.engines.base import Engine, Progress
+from depthlaw.model.network import Network
+from depthlaw.settings.recipe import Recipe
 from depthlaw.model.weights import ModuleState, Weights
 from depthlaw.settings.goal import Goal
 from depthlaw.store.study import Run
@@ -75,9 +77,14 @@ def _answers(engine: Engine, group: RunGroup, state: Weights | ModuleState) -> F
         from depthlaw.engines.pytorch.modules import module_with
 
         return as_function(module_with(group.network, state), group.network.code)
+    return classes_on(engine, group.network, group.settings, state)
+
+
+def classes_on(engine: Engine, network: Network, recipe: Recipe, state: Weights | ModuleState) -> Function:
+    """Returns a function that gives each image's class, as the engine predicts it."""
 
     def classes(inputs: np.ndarray) -> np.ndarray:
         data = GridData(inputs, np.zeros(len(inputs), np.int32), len(inputs))
-        return engine.trainer(group.network, group.settings, data, [state], Progress()).predict()[0]
+        return engine.trainer(network, recipe, data, [state], Progress()).predict()[0]
 
     return classes

@@ -16,6 +16,8 @@ LARGEST_LAST_SIDE = 5
 AVERAGED_SIDE = 4
 """Without downsampling, the head reads the last layer averaged to this side."""
 LEAST_SHARE_OF_TARGET = 0.85
+MUON_RECIPE = {"optimizer": "muon", "lr": MUON_LR, "schedule": "linear", "warmup": 0.1, "head_lr": "scaled"}
+"""`find` and `resnet train` train every network of units in this way."""
 
 
 def count_sides(grid: int) -> int:
@@ -118,8 +120,7 @@ class ConvnetFamily(Family):
     format = 3
     is_made_of_units = True
     guide = Guide(
-        recipe={"optimizer": "muon", "lr": MUON_LR, "schedule": "linear", "warmup": 0.1, "head_lr": "scaled"}
-        | {"flip": True, "shift": 0.05, "label_smoothing": 0.1},
+        recipe=MUON_RECIPE | {"flip": True, "shift": 0.05, "label_smoothing": 0.1},
         rates=(),
         depths=(1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32),
         first_depths=(4, 6, 2, 10),  # four layers is the rule in docs/findings.md, and the others shape the curve

@@ -1,13 +1,14 @@
 """Stores all that a ResNet needs to resume in one safetensors file, which is thus never half old and half new."""
 
 import hashlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-import safetensors.torch
-import torch
+import numpy as np
+import safetensors.numpy
+from numpy.typing import ArrayLike
 from safetensors import SafetensorError, safe_open
-from torch import Tensor
 
 from depthlaw.errors import DepthlawError
 from depthlaw.resnet.record import ResNetRecord
@@ -21,14 +22,16 @@ MOMENTUM = "momentum."
 
 class Checkpoint(NamedTuple):
     record: ResNetRecord
-    weights: dict[str, Tensor]
-    momentum: dict[str, Tensor]
+    weights: dict[str, np.ndarray]
+    """This is a `state_dict` of PyTorch's ResNet, whichever engine trained it."""
+    momentum: dict[str, np.ndarray]
+    """This has the optimizer's state. The names of the fast engines' two moments start with `0.` and `1.`."""
 
     def save(self, folder: Path) -> None:
         tensors = self.weights | {MOMENTUM + name: tensor for name, tensor in self.momentum.items()}
-        tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+        tensors = {name: np.array(tensor, order="C") for name, tensor in tensors.items()}
         metadata = {"depthlaw": self.record.model_dump_json(), "sha256": weights_sha256(tensors)}
-        write_atomically(folder / CHECKPOINT, safetensors.torch.save(tensors, metadata))
+        write_atomically(folder / CHECKPOINT, safetensors.numpy.save(tensors, metadata))
         write_record(self.record, folder)
 
 
@@ -43,10 +46,10 @@ def load_checkpoint(path: Path) -> Checkpoint:
     if not path.is_file():
         raise DepthlawError(f"there is no checkpoint at {path}. Give a folder that `depthlaw resnet train` wrote.")
     try:
-        with safe_open(path, "pt") as file:
+        with safe_open(path, "np") as file:
             metadata = file.metadata() or {}
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except SafetensorError as error:
+    except (SafetensorError, TypeError) as error:  # NumPy lacks some of the types that a file may hold
         raise DamagedFileError(path, "it is not a whole safetensors file") from error
     if "depthlaw" not in metadata:
         raise DepthlawError(f"{path} is not a depthlaw checkpoint. Give a folder that `depthlaw resnet train` wrote.")
@@ -57,9 +60,9 @@ def load_checkpoint(path: Path) -> Checkpoint:
     return Checkpoint(record, tensors, momentum)
 
 
-def weights_sha256(tensors: dict[str, Tensor]) -> str:
+def weights_sha256(tensors: Mapping[str, ArrayLike]) -> str:
     digest = hashlib.sha256()
     for name, tensor in sorted(tensors.items()):
         digest.update(name.encode())
-        digest.update(tensor.contiguous().flatten().view(torch.uint8).numpy().data)
+        digest.update(np.asarray(tensor).tobytes())
     return digest.hexdigest()

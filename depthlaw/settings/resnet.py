@@ -25,6 +25,10 @@ MODELS: dict[str, tuple[BlockKind, tuple[int, ...], int]] = {
     "110": ("basic", (18, 18, 18), 16),
 }
 LARGEST_SMALL_IMAGE = 64
+ENGINE_DEVICES = ("auto", "cpu", "cuda")
+"""These values of `device` name an engine too. Only PyTorch takes another, such as cuda:1."""
+MUON_EPOCHS, MUON_LEAST_PASSES = (6, 60), 150_000
+"""By default Muon trains for the first number of epochs, or up to the second until it has seen so many images."""
 FINE_TUNING = {"lr": 3e-4, "batch": 32, "label_smoothing": 0}
 """These defaults replace the usual ones when a pretrained model is fine-tuned."""
 FINE_TUNING_FROM_ZERO = {"lr": 0.05, "batch": 32}
@@ -90,22 +94,35 @@ class Preprocessing(Options):
     crop: float = 1.0
     """The share of the shorter side that the centre crop keeps."""
     resampling: Literal["bicubic", "bilinear"] = "bicubic"
-    resizing: Literal["bicubic", "bilinear"] = Field("bilinear", exclude_if=lambda mode: mode == "bilinear")
-    """A dataset's images are brought to a pretrained model's size in this way, on the device."""
+    resizing: Literal["bicubic", "bilinear", "area"] = Field("bilinear", exclude_if=lambda mode: mode == "bilinear")
+    """A dataset's images are brought to the model's size in this way. `area` averages them, as a sweep does."""
 
 
 class ResNetRecipe(Options):
-    """How a ResNet is trained: SGD with Nesterov momentum, at a rate that rises and then falls to zero."""
+    """How a ResNet is trained. The defaults here are those of SGD."""
 
-    epochs: Annotated[Count, Field(le=100_000), Setting("N", "How many times to pass over the training images.")] = 10
+    optimizer: Annotated[
+        Literal["muon", "sgd"],
+        Setting(
+            "muon|sgd",
+            "Muon trains on the cpu or cuda engine, with the recipe of a sweep. SGD trains on PyTorch.",
+            "muon, unless the model or another setting needs PyTorch",
+        ),
+    ] = "sgd"
+    epochs: Annotated[
+        Count,
+        Field(le=100_000),
+        Setting("N", "How many times to pass over the training images.", "6, or more on few images; 10 with sgd"),
+    ] = 10
     batch: Annotated[
         int,
         Field(ge=2, le=10**9),
         WHOLE,
-        Setting("N", "The images in each step. A last batch of one image joins the one before."),
+        Setting("N", "The images in each step.", "up to 128; 64 with sgd"),
     ] = 64
     lr: Annotated[
-        Rate, Setting("RATE", "The peak learning rate. The rate rises for a fifth of the steps, then falls to zero.")
+        Rate,
+        Setting("RATE", "The peak learning rate, to which it rises before it falls to zero.", "up to 0.12; 0.15 with sgd"),
     ] = 0.15
     weight_decay: Annotated[Share, Setting("X", "How strongly the weights decay. Gains and biases do not.")] = 5e-4
     label_smoothing: Annotated[Share, Setting("X", "The share of each label that is spread over all classes.")] = 0.1
@@ -153,20 +170,20 @@ class ResNetConfig(DataChoice, ResNetRecipe):
         Annotated[int, Field(ge=2), WHOLE] | None,
         Setting("N", "The number of images to train on.", "all but those that validate and test"),
     ] = None
-    device: Annotated[str, Setting("auto|cpu|cuda", "Where to train. Auto chooses cuda if PyTorch sees a GPU.")] = (
+    device: Annotated[str, Setting("auto|cpu|cuda", "Where to train. Auto takes a GPU if there is one.")] = (
         "auto"
     )
     precision: Annotated[
         Literal["auto", "fp32", "bf16"],
         Setting(
             "auto|fp32|bf16",
-            "Auto chooses bf16 on an Ampere or later GPU, and otherwise fp32. A resumed run keeps its precision.",
+            "With sgd, auto chooses bf16 on an Ampere or later GPU, and otherwise fp32. A resumed run keeps its precision.",
         ),
     ] = "auto"
     compile: Annotated[
         bool | None, Setting(BOOLEAN, "Compile the model with torch.compile.", "for 50,000 steps or more on a GPU")
     ] = None
-    jobs: Annotated[Jobs | None, Setting("N", "How many CPU cores to train on.", "PyTorch's choice")] = None
+    jobs: Annotated[Jobs | None, Setting("N", "How many CPU cores to train on.", "all")] = None
     out: Out = None
 
     @model_validator(mode="after")
@@ -180,11 +197,22 @@ class ResNetConfig(DataChoice, ResNetRecipe):
             raise ValueError("size is for a pretrained model. Give --pretrained, or leave it out.")
         return self
 
-    def recipe(self, flip: bool, fitted_head: bool = True) -> ResNetRecipe:
-        """Returns the recipe with its defaults filled in. `flip` says whether to mirror if the user did not."""
+    def needs_pytorch_for(self, side: int) -> str | None:
+        """Names whatever keeps this request from the fast engines, on images with this shorter side."""
+        reasons = {
+            "a pretrained model": self.pretrained,
+            f"the 7x7 stem of images over {LARGEST_SMALL_IMAGE} pixels": side > LARGEST_SMALL_IMAGE,
+            "precision bf16": self.precision == "bf16",
+            "compile": self.compile,
+            f"device {self.device}": self.device not in ENGINE_DEVICES,
+            "optimizer sgd": self.optimizer == "sgd" and "optimizer" in self.model_fields_set,
+        }
+        return next((reason for reason, holds in reasons.items() if holds), None)
+
+    def recipe(self, **defaults: Any) -> ResNetRecipe:
+        """Returns the recipe, with these defaults for the settings that the user did not give."""
         given = self.model_dump(include=self.model_fields_set & ResNetRecipe.model_fields.keys(), exclude_none=True)
-        fine_tuning = FINE_TUNING if fitted_head else FINE_TUNING_FROM_ZERO
-        return ResNetRecipe.model_validate({"flip": flip} | (fine_tuning if self.pretrained else {}) | given)
+        return ResNetRecipe.model_validate(defaults | given)
 
     def architecture(self, classes: int, inputs: int, side: int) -> Architecture:
         changes = self.model_dump(include={"block", "layers", "base_width", "plain", "zero_init"})

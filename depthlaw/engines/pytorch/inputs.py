@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from depthlaw.data.averaging import averaging_shares
 from depthlaw.data.dataset import Dataset
 from depthlaw.engines.pytorch.devices import inference_batch
 from depthlaw.settings.resnet import Preprocessing
@@ -52,8 +53,11 @@ class Scaler:
 
 
 def to_model_size(images: Tensor, shape: Sequence[int], preprocessing: Preprocessing) -> Tensor:
-    """Resizes [image, channel, row, column] for a pretrained model. `shape` begins with their height and width."""
+    """Resizes [image, channel, row, column] to the model's size. `shape` begins with their height and width."""
     if tuple(shape[:2]) == preprocessing.shape[:2]:
         return images
+    if preprocessing.resizing == "area":
+        rows, columns = (torch.tensor(averaging_shares(size, preprocessing.shape[0])).to(images) for size in shape[:2])
+        return rows @ images @ columns.T
     resized = torch.nn.functional.interpolate(images, preprocessing.shape[:2], mode=preprocessing.resizing)
     return resized.contiguous(memory_format=torch.channels_last)

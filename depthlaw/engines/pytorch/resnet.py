@@ -1,9 +1,11 @@
 """ResNets whose parameters have the names that timm and torchvision use, so that those checkpoints load as they are."""
 
 import copy
+from collections.abc import Mapping
 from itertools import pairwise
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
@@ -141,11 +143,11 @@ def seeded_model(architecture: Architecture, seed: int) -> ResNet:
         return ResNet(architecture)
 
 
-def model_with(architecture: Architecture, weights: dict[str, Tensor]) -> ResNet:
+def model_with(architecture: Architecture, weights: Mapping[str, ArrayLike]) -> ResNet:
     """Builds a ResNet in eval mode around these weights, without copying them."""
     with torch.device("meta"):
         model = ResNet(architecture)
-    model.load_state_dict(weights, assign=True)
+    model.load_state_dict({name: torch.as_tensor(each) for name, each in weights.items()}, assign=True)
     return model.float().eval()
 
 
