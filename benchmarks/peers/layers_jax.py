@@ -91,7 +91,9 @@ class JaxLayers:
 
     def __init__(self, network: LayeredNetwork, recipe: Recipe, data: GridData, weights: Weights, form: str) -> None:
         self.data = jnp.asarray(data.images.transpose(0, 2, 3, 1)), jnp.asarray(data.labels)
-        arrays = {name: each.transpose(2, 3, 1, 0) if each.ndim == 4 else each for name, each in weights.tensors.items()}
+        arrays = {
+            name: each.transpose(2, 3, 1, 0) if each.ndim == 4 else each for name, each in weights.tensors.items()
+        }
         head = arrays["head"].reshape(network.layers[-1].input.channels, -1, network.classes)
         arrays["head"] = head.swapaxes(0, 1).reshape(-1, network.classes)
         kernels, others, running = (

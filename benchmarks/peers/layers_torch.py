@@ -55,7 +55,10 @@ def usual_module(network: LayeredNetwork, weights: Weights) -> nn.Sequential:
                 return nn.AdaptiveAvgPool2d(1)
         assert isinstance(layer, kinds.LinearHead)
         head = nn.Linear(layer.input.size, layer.classes)
-        head.weight.data, head.bias.data = torch.tensor(weights[layer.weight].T.copy()), torch.tensor(weights[layer.bias])
+        head.weight.data, head.bias.data = (
+            torch.tensor(weights[layer.weight].T.copy()),
+            torch.tensor(weights[layer.bias]),
+        )
         return nn.Sequential(nn.Flatten(), head)
 
     def in_turn(layers: Sequence[kinds.Layer]) -> nn.Sequential:

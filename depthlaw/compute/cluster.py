@@ -242,7 +242,9 @@ def _train_here(engine_name: str, arithmetic: str, group: RunGroup, data: GridDa
         try:
             if engine.name == "cuda" and group.settings.model not in _trusted:
                 if not gives_the_cpus_bits(engine, group):
-                    raise DepthlawError(f"the GPU of {get_worker().address} is faulty: {WRONG_BITS}, or give --engine cpu.")
+                    raise DepthlawError(
+                        f"the GPU of {get_worker().address} is faulty: {WRONG_BITS}, or give --engine cpu."
+                    )
                 _trusted.add(group.settings.model)
             return train_group(engine, group, data, _TaskProgress())
         except MemoryError:

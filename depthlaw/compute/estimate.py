@@ -95,7 +95,9 @@ def seconds_for(engine: Engine, arm: RunGroup, copies: int, jobs: int) -> float:
     """Returns the time that an engine with `jobs` cores takes for so many arms like this one."""
     groups, slots = arm.split(-(-len(arm.seeds) // engine.most_runs())) * copies, engine.workers(jobs)
     seconds = time_groups(lambda _: engine, groups, min(slots, len(groups)))
-    return finish_time(seconds, slots, engine.most_cores(arm.network, arm.settings) if isinstance(engine, CpuEngine) else 1)
+    return finish_time(
+        seconds, slots, engine.most_cores(arm.network, arm.settings) if isinstance(engine, CpuEngine) else 1
+    )
 
 
 def _time_others(engine_for: Callable[[RunGroup], Engine], groups: Sequence[RunGroup], sharing: int) -> list[float]:

@@ -90,7 +90,7 @@ def needs_the_machine(engine: Engine) -> bool:
 
 
 class LocalWorkers:
-    """Trains each group in a thread, since the kernels release the GIL. A network of units also takes any spare cores."""
+    """Trains each group in a thread, since the kernels release the GIL. A run may also take spare cores."""
 
     def __init__(self, engine: Engine, jobs: int, datasets: Mapping[str, Dataset], asked: str | None = None) -> None:
         """`datasets` has the data of every group to come, by the hash in its settings. `asked` is the `--engine`."""

@@ -15,9 +15,9 @@ from depthlaw.errors import DepthlawError
 from depthlaw.model.code import IN_MEMORY, ModelCode
 from depthlaw.model.families import network_of
 from depthlaw.model.layered import LayeredNetwork
-from depthlaw.resnet.as_layers import from_pytorch, layered
 from depthlaw.model.network import Network
 from depthlaw.model.weights import ModuleState, Weights
+from depthlaw.resnet.as_layers import from_pytorch, layered
 from depthlaw.settings.goal import Goal
 from depthlaw.settings.reading import Fit
 from depthlaw.settings.resnet import Architecture, Preprocessing
@@ -125,7 +125,7 @@ def same_code(settings: Settings, imports: dict[str, str], code: ModelCode | Non
 
 
 class Layers(NamedTuple):
-    """A model that is a list of layers. Its images are averaged to the grid, by way of any `detail`, and standardised."""
+    """A model as a list of layers. Its images are averaged to the grid, by way of any `detail`, and standardised."""
 
     network: LayeredNetwork
     weights: Weights

@@ -9,6 +9,7 @@ from typing import Any
 
 from depthlaw.analysis.currencies import recommend
 from depthlaw.analysis.series import Series
+from depthlaw.compute.card_trial import engine_for_work
 from depthlaw.compute.lone_run import LoneRun
 from depthlaw.compute.training import RunGroup
 from depthlaw.data.dataset import Dataset
@@ -20,7 +21,6 @@ from depthlaw.deploy.int8 import TrainingImages, as_int8
 from depthlaw.deploy.onnx_files import as_function, as_onnx
 from depthlaw.deploy.safetensors_files import as_safetensors, read_safetensors
 from depthlaw.deploy.trained import trained_model
-from depthlaw.compute.card_trial import engine_for_work
 from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode

@@ -65,7 +65,13 @@ class NodeWriter:
             match waiting:
                 case [PlainConvolution() as convolution, BatchNorm() as norm, *waiting]:
                     x = self._folded(convolution, norm, x)
-                case [PlainConvolution() as convolution, MaxPool() as pool, BatchNorm(gain=None) as norm, ReLU(), *waiting]:
+                case [
+                    PlainConvolution() as convolution,
+                    MaxPool() as pool,
+                    BatchNorm(gain=None) as norm,
+                    ReLU(),
+                    *waiting,
+                ]:
                     # A ReLU gives the same before the pool, where runtimes fuse it and 8 bits cover half the range.
                     x = self._layer(pool, self.node("Relu", self._folded(convolution, norm, x)))
                 case [AveragePool() as pool, LinearHead() as head, *waiting] if _repeats_in_halves(pool):
@@ -83,9 +89,12 @@ class NodeWriter:
 
     def _convolution(self, layer: Convolution, *inputs: str) -> str:
         (above, below), groups = layer.padding, layer.input.channels * layer.size**2 // layer.fan_in
-        shape = {"kernel_shape": [layer.size] * 2, "pads": [above, above, below, below], "dilations": [layer.dilation] * 2}
-        shape |= {"strides": [layer.stride] * 2, "group": groups}
-        return self.node("Conv", *inputs, **shape)
+        shape = {
+            "kernel_shape": [layer.size] * 2,
+            "pads": [above, above, below, below],
+            "dilations": [layer.dilation] * 2,
+        }
+        return self.node("Conv", *inputs, **shape, strides=[layer.stride] * 2, group=groups)
 
     def _averaged_head(self, pool: AveragePool, head: LinearHead, x: str) -> str:
         """Writes a pool whose uneven windows repeat in each half of the image, in a form that 8 bits can hold."""

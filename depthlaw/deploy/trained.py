@@ -13,9 +13,9 @@ from depthlaw.deploy.card import Card, Model, SweptRun
 from depthlaw.deploy.examples import IMAGES, Function, make_examples
 from depthlaw.engines.base import Engine, Progress
 from depthlaw.model.network import Network
-from depthlaw.settings.recipe import Recipe
 from depthlaw.model.weights import ModuleState, Weights
 from depthlaw.settings.goal import Goal
+from depthlaw.settings.recipe import Recipe
 from depthlaw.store.study import Run
 
 

@@ -54,10 +54,10 @@ class Trainer(Protocol):
 
 
 class MovingTrainer(Trainer, Protocol):
-    """An engine that implements `flip`, `shift`, `erase` and `light` has such a trainer. No other is ever given moves."""
+    """An engine that implements `flip`, `shift`, `erase` and `light` has such a trainer. No other is given moves."""
 
     def epoch(self, orders: np.ndarray, rates: np.ndarray, moves: np.ndarray | None = None) -> np.ndarray:
-        """Also makes the `moves`, which are int16 [run, place in the order, number], as `model.moves` describes them."""
+        """Also makes the `moves`, which are int16 [run, place in the order, number]. `model.moves` describes them."""
 
 
 class UnitsTrainer(MovingTrainer, Protocol):
@@ -79,8 +79,8 @@ class UnitsTrainer(MovingTrainer, Protocol):
 class Engine(Protocol):
     name: str
     implements: frozenset[str]
-    """This names the settings that the engine supports, among those that are declared with `engine=True`. With `UNITS`, it
-    also trains each family that is made of units, with all of that family's settings."""
+    """This names the settings that the engine supports, among those that are declared with `engine=True`. With
+    `UNITS`, it also trains each family that is made of units, with all of that family's settings."""
 
     def hardware(self) -> str: ...
 

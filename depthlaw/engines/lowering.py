@@ -125,13 +125,18 @@ class _Lowering:
                 if is_tiled and relu and not norm.gain and (pool or 1).bit_count() == 1:
                     units.append(Unit(Kind.BLOCK, first, source, norm, pool or 1, relu=True))
                 elif not pool and (is_stored or is_tiled):
-                    units.append(Unit(Kind.TILED if is_tiled and before else Kind.DIRECT, first, source, norm, relu=relu))
+                    units.append(
+                        Unit(Kind.TILED if is_tiled and before else Kind.DIRECT, first, source, norm, relu=relu)
+                    )
                 else:
                     return 0
                 return 2 + bool(pool) + relu
             case [Residual() as residual, *rest] if before and len(residual.shortcut) in (0, 2):
                 shortcut, last = self.add(residual.shortcut, source), self.add(residual.branch, source)
-                relu, is_nested = any(isinstance(layer, ReLU) for layer in rest[:1]), Residual in map(type, residual.branch)
+                relu, is_nested = (
+                    any(isinstance(layer, ReLU) for layer in rest[:1]),
+                    Residual in map(type, residual.branch),
+                )
                 if last > shortcut and not (is_nested or units[last].relu) and (relu or is_stored):
                     units[last] = units[last]._replace(shortcut=shortcut, relu=relu)
                     return 1 + relu

@@ -32,7 +32,9 @@ class UnitLayout(PackedWeights):
         layer = unit.convolution
         shape = {"side": layer.input.rows, "inputs": layer.input.channels, "outputs": layer.channels}
         shape |= {"size": layer.size, "stride": layer.stride, "edge": layer.padding[0]}
-        shape |= {name: int(getattr(unit, name)) for name in ("kind", "pool", "output_side", "source", "shortcut", "relu")}
+        shape |= {
+            name: int(getattr(unit, name)) for name in ("kind", "pool", "output_side", "source", "shortcut", "relu")
+        }
         kernel = self._reserve(layer.fan_in * layer.groups, rows=layer.channels // layer.groups)
         norm = {name: self._reserve(layer.channels) if getattr(unit.norm, name, None) else -1 for name in OF_A_NORM}
         return shape | {"kernel": kernel} | norm
@@ -54,7 +56,11 @@ class UnitLayout(PackedWeights):
             if unit.kind == Kind.DEPTHWISE:
                 within = (target * layer.size + row) * layer.size + column
             else:
-                within = target * round_up(layer.fan_in, PADDING) + (layer.size * column + row) * layer.input.channels + source
+                within = (
+                    target * round_up(layer.fan_in, PADDING)
+                    + (layer.size * column + row) * layer.input.channels
+                    + source
+                )
             yield layer.kernel, fields["kernel"] + within
             for name in (name for name in OF_A_NORM if fields[name] >= 0):
                 yield getattr(unit.norm, name), fields[name] + np.arange(layer.channels)

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from depthlaw.model.sizing import muon_rate
 from depthlaw.model.network import Network
+from depthlaw.model.sizing import muon_rate
 from depthlaw.search.base import Setup
 from depthlaw.settings.find import FindConfig
 from depthlaw.settings.recipe import family_named

@@ -6,7 +6,17 @@ from typing import NamedTuple
 
 from depthlaw.model.family import Family, Guide
 from depthlaw.model.layered import LayeredNetwork, Stage
-from depthlaw.model.layers import AveragePool, BatchNorm, Layer, LinearHead, MaxPool, PlainConvolution, ReLU, Residual, Shape
+from depthlaw.model.layers import (
+    AveragePool,
+    BatchNorm,
+    Layer,
+    LinearHead,
+    MaxPool,
+    PlainConvolution,
+    ReLU,
+    Residual,
+    Shape,
+)
 from depthlaw.model.network import Sight
 from depthlaw.model.widths import CHANNEL_PARTS, filled, fitted, share_of_targets
 from depthlaw.settings.recipe import MUON_LR, Recipe

@@ -5,9 +5,9 @@ from depthlaw.model.convnet import ConvnetFamily
 from depthlaw.model.family import Family
 from depthlaw.model.mobile import MobileFamily
 from depthlaw.model.module_network import UsersFamily
-from depthlaw.model.resnet import PlainFamily, ResNetFamily
 from depthlaw.model.network import Counts, Network
 from depthlaw.model.pretrained import PretrainedFamily
+from depthlaw.model.resnet import PlainFamily, ResNetFamily
 from depthlaw.model.stack import StackFamily
 from depthlaw.settings.recipe import Recipe
 

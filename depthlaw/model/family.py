@@ -90,7 +90,7 @@ class Family(ABC):
         return model == cls.name
 
     def for_recipe(self, recipe: Recipe) -> "Family":
-        """Returns the family that trains a recipe of this model, which is this one unless a setting changes its kind."""
+        """Returns the family that trains a recipe of this model. It is this one unless a setting changes its kind."""
         return self
 
     @abstractmethod

@@ -365,7 +365,9 @@ def named(block: Iterable[Layer], prefix: str) -> list[Layer]:
 
     def renamed(layer: Layer) -> Layer:
         if isinstance(layer, Residual):
-            return replace(layer, branch=tuple(map(renamed, layer.branch)), shortcut=tuple(map(renamed, layer.shortcut)))
+            return replace(
+                layer, branch=tuple(map(renamed, layer.branch)), shortcut=tuple(map(renamed, layer.shortcut))
+            )
         if parts[-1] & (names := {tensor.name for tensor in layer.tensors}):
             parts.append(set())
         parts[-1] |= names

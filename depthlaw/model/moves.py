@@ -34,7 +34,9 @@ class Light:
 
 def epoch_moves(recipe: Recipe, grid: int, seed: int, images: int) -> Iterator[np.ndarray]:
     """Yields each epoch's int16 [training image, MOVE_NUMBERS]. An image is mirrored in every other epoch."""
-    shifts, erasing, light = (np.random.default_rng([seed, each]) for each in (SHIFTS_STREAM, ERASING_STREAM, LIGHT_STREAM))
+    shifts, erasing, light = (
+        np.random.default_rng([seed, each]) for each in (SHIFTS_STREAM, ERASING_STREAM, LIGHT_STREAM)
+    )
     most, erased = in_pixels(recipe.shift, grid), in_pixels(recipe.erase, grid)
     mirrored_first = shifts.integers(0, 2, images)
     for epoch in count():

@@ -40,7 +40,9 @@ def _names(network: ResNet) -> Iterator[tuple[Tensor, str]]:
 
 def from_pytorch(network: ResNet, tensors: Mapping[str, np.ndarray]) -> Weights:
     """Raises KeyError or ValueError if the tensors are not the network's."""
-    arrays = {tensor.name: tensors[name].T if name == "fc.weight" else tensors[name] for tensor, name in _names(network)}
+    arrays = {
+        tensor.name: tensors[name].T if name == "fc.weight" else tensors[name] for tensor, name in _names(network)
+    }
     return Weights.checked(arrays, network)
 
 

@@ -64,13 +64,17 @@ class PyTorchLearner:
             # With a head that is right already, the first steps spoil no features.
             with threads(self.request.jobs), threadpool_limits(torch.get_num_threads(), "blas"):
                 features = features_of(self.pretrained, self._scaler, images).numpy()
-                head = fit_head(features, labels, record.architecture.classes, draw_epoch(recipe.seed, 0, len(labels))[0])
+                head = fit_head(
+                    features, labels, record.architecture.classes, draw_epoch(recipe.seed, 0, len(labels))[0]
+                )
             fitted = {"fc.weight": torch.tensor(head.weight), "fc.bias": torch.tensor(head.bias)}
             model.load_state_dict(self.pretrained.state_dict() | fitted)
         model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._trainer = ModuleTrainer(model, method, self._scaler.upload(images), labels, self._scaler)
         if checkpoint:
-            self._trainer.resume(*({name: torch.tensor(each) for name, each in part.items()} for part in checkpoint[1:]))
+            self._trainer.resume(
+                *({name: torch.tensor(each) for name, each in part.items()} for part in checkpoint[1:])
+            )
 
     def epoch(self, number: int) -> Generator[float, None, None]:
         recipe, steps, images = self.recipe, len(self._sizes), len(self.parts.train)

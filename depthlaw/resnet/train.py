@@ -109,7 +109,10 @@ class Job:
             from depthlaw.engines.pytorch.resnet import count_parameters
 
             own = self.start and self._pretrained_intake(self.start.preprocessing)
-            intake, self.parameters = own or measure_preprocessing(dataset, self.parts.train), count_parameters(architecture)
+            intake, self.parameters = (
+                own or measure_preprocessing(dataset, self.parts.train),
+                count_parameters(architecture),
+            )
         else:
             network = layered(architecture, intake := square_intake(dataset, self.parts.train))
             assert network

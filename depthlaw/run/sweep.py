@@ -16,7 +16,13 @@ from depthlaw.search.tune import TUNING_SEED, Tuner
 from depthlaw.settings.recipe import GROUPING_SPLITS
 from depthlaw.settings.request import Request, load_request
 from depthlaw.settings.sweep import RunKey, RunRange
-from depthlaw.store.experiment import ExperimentManifest, Variant, read_experiment_manifest, stored_identity, stored_split
+from depthlaw.store.experiment import (
+    ExperimentManifest,
+    Variant,
+    read_experiment_manifest,
+    stored_identity,
+    stored_split,
+)
 from depthlaw.store.folders import check_same_settings, default_folder
 from depthlaw.store.trials import Trials
 

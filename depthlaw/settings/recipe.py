@@ -58,7 +58,8 @@ ModelChoice = Annotated[
     Setting(
         "NAME",
         "The network: stack (convolutions of one width), convnet (with pooling and batch norm), mobile (with depthwise "
-        "layers and shortcuts), resnet, plain (resnet without shortcuts), a pretrained timm/NAME, or your own FILE.py:FUNCTION.",
+        "layers and shortcuts), resnet, plain (resnet without shortcuts), a pretrained timm/NAME, or your own "
+        "FILE.py:FUNCTION.",
         axis=True,
         engine=True,
         format=2,
@@ -147,7 +148,10 @@ class Recipe(Options):
         ),
     ] = "dense"
     residual: Annotated[
-        bool, Setting(BOOLEAN, "Add a residual shortcut around each later layer that keeps its shape.", axis=True, engine=True)
+        bool,
+        Setting(
+            BOOLEAN, "Add a residual shortcut around each later layer that keeps its shape.", axis=True, engine=True
+        ),
     ] = False
     warmup: Annotated[
         Share,
@@ -302,9 +306,7 @@ class Recipe(Options):
             format=4,
         ),
     ] = 0
-    light: Annotated[
-        bool, Setting(BOOLEAN, LIGHT_HELP, axis=True, engine=True, format=4)
-    ] = False
+    light: Annotated[bool, Setting(BOOLEAN, LIGHT_HELP, axis=True, engine=True, format=4)] = False
     widening: Annotated[
         float,
         Field(ge=1, le=4),
@@ -321,7 +323,9 @@ class Recipe(Options):
             format=4,
         ),
     ] = 1
-    block: Annotated[BlockKind, Setting("basic|bottleneck", "The kind of a ResNet's blocks.", axis=True, format=4)] = "basic"
+    block: Annotated[BlockKind, Setting("basic|bottleneck", "The kind of a ResNet's blocks.", axis=True, format=4)] = (
+        "basic"
+    )
     zero_init: Annotated[
         bool, Setting(BOOLEAN, "Start each block of a ResNet as its shortcut alone.", axis=True, format=4)
     ] = False

@@ -122,7 +122,9 @@ class ResNetRecipe(Options):
     ] = 64
     lr: Annotated[
         Rate,
-        Setting("RATE", "The peak learning rate, to which it rises before it falls to zero.", "up to 0.12; 0.15 with sgd"),
+        Setting(
+            "RATE", "The peak learning rate, to which it rises before it falls to zero.", "up to 0.12; 0.15 with sgd"
+        ),
     ] = 0.15
     weight_decay: Annotated[Share, Setting("X", "How strongly the weights decay. Gains and biases do not.")] = 5e-4
     label_smoothing: Annotated[Share, Setting("X", "The share of each label that is spread over all classes.")] = 0.1
@@ -170,14 +172,12 @@ class ResNetConfig(DataChoice, ResNetRecipe):
         Annotated[int, Field(ge=2), WHOLE] | None,
         Setting("N", "The number of images to train on.", "all but those that validate and test"),
     ] = None
-    device: Annotated[str, Setting("auto|cpu|cuda", "Where to train. Auto takes a GPU if there is one.")] = (
-        "auto"
-    )
+    device: Annotated[str, Setting("auto|cpu|cuda", "Where to train. Auto takes a GPU if there is one.")] = "auto"
     precision: Annotated[
         Literal["auto", "fp32", "bf16"],
         Setting(
             "auto|fp32|bf16",
-            "With sgd, auto chooses bf16 on an Ampere or later GPU, and otherwise fp32. A resumed run keeps its precision.",
+            "With sgd, auto chooses bf16 on an Ampere or later GPU, and otherwise fp32. A resumed run keeps its own.",
         ),
     ] = "auto"
     compile: Annotated[

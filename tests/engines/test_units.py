@@ -23,7 +23,14 @@ from tests.helpers import generic_weights, in_float64, made_up_data, train
 from tests.helpers.engines import EXACT, make_engine
 from tests.helpers.golden import CONVNET_CASES, golden_convnet_hash, stored_hashes
 
-ALL_BUT_ERASING = {"optimizer": "muon", "flip": True, "shift": 0.3, "label_smoothing": 0.1, "balance": True, "light": True}
+ALL_BUT_ERASING = {
+    "optimizer": "muon",
+    "flip": True,
+    "shift": 0.3,
+    "label_smoothing": 0.1,
+    "balance": True,
+    "light": True,
+}
 """An erased square gives a max-pool equal values, of which engines that round differently pick different ones."""
 EVERYTHING = ALL_BUT_ERASING | {"erase": 0.4}
 
@@ -168,7 +175,9 @@ def test_every_path_gives_the_same_bits(exact_engine, case):
     assert outcome(exact_engine, case) == outcome(CpuEngine(), case)
 
 
-@pytest.mark.parametrize("case", [(ODD[1][0], 70), (EXTREME[1][0], 40), EXTREME[9], *((each[0], 50) for each in EXTREME[-2:])], ids=name)
+@pytest.mark.parametrize(
+    "case", [(ODD[1][0], 70), (EXTREME[1][0], 40), EXTREME[9], *((each[0], 50) for each in EXTREME[-2:])], ids=name
+)
 def test_any_number_of_threads_gives_the_same_bits(case):
     alone = outcome(CpuEngine(), case)
     for cores in ((2,), (3,), (1, 8), (3, 2)):

@@ -1,7 +1,7 @@
 """The GPU engine: CuPy compiles the kernels, and each group replays a graph on a stream of its own."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import ModuleType
 from weakref import WeakValueDictionary
@@ -69,13 +69,16 @@ class CudaEngine:
         self, network: Network, recipe: Recipe, data: GridData, initial: Sequence[Weights], progress: Progress
     ) -> StackTrainer | CudaUnitTrainer:
         data.check(network.inputs, network.grid, network.classes)
-        make: partial[StackTrainer | CudaUnitTrainer]
+        make: Callable[..., StackTrainer | CudaUnitTrainer]
         if isinstance(network, Stack):
             plan = Plan(Layout(network, recipe.outside == "learned"))
             source, make = plan.source(), partial(StackTrainer, plan=plan, batch=recipe.batch)
         else:
             log_shares = data.log_shares(network.classes) if recipe.balance else np.zeros(network.classes)
-            loss_terms, units = np.array([recipe.label_smoothing, *log_shares]), _unit_plan(network, recipe, len(initial))
+            loss_terms, units = (
+                np.array([recipe.label_smoothing, *log_shares]),
+                _unit_plan(network, recipe, len(initial)),
+            )
             source, make = jobs.source(), partial(CudaUnitTrainer, plan=units, network=network, loss_terms=loss_terms)
         kernels = self._kernels.setdefault(source, Kernels(self.cupy, source))
         with raising_memory_error():

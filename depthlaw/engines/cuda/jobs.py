@@ -1,4 +1,4 @@
-"""Describes the work of the CUDA kernels for units as tables of jobs, so that one compiled source serves any network."""
+"""Describes the work of the CUDA kernels for units as tables of jobs, so that one source serves any network."""
 
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
@@ -88,7 +88,9 @@ def as_table(works: Iterable[Work]) -> np.ndarray:
 
 @cache
 def source() -> str:
-    constants = {"THREADS": THREADS, "OUTER_SIDE": OUTER_SIDE, "MUON_SIDE": MUON_SIDE} | {each.name: each for each in Step}
+    constants = {"THREADS": THREADS, "OUTER_SIDE": OUTER_SIDE, "MUON_SIDE": MUON_SIDE} | {
+        each.name: each for each in Step
+    }
     shared = ("device.cu", "../../arithmetic.h", "../../unit_arithmetic.h")
     return "\n".join(
         [

@@ -1,4 +1,4 @@
-"""Places a network of units in a run's arena on the GPU, and lists the launches of its passes. Nothing here needs CuPy."""
+"""Places a network of units in a run's arena on the GPU, and lists the launches of its passes."""
 
 from collections.abc import Iterator
 
@@ -56,7 +56,7 @@ class UnitPlan:
         return [*self.prepare, *self.forward, *self.backward, *self.update, self.tick]
 
     def _take_scratch(self) -> list[int]:
-        """Places what the units share: three sets of points or the gradients of windows, and a gradient at the points."""
+        """Places what the units share: three sets of points or of windows' gradients, and a gradient at the points."""
         most = partials = 0
         for unit in self.layout.fields:
             tiles, inputs, outputs = _pieces(unit["side"], 4) ** 2, unit["inputs"], unit["outputs"]
@@ -150,8 +150,14 @@ class UnitPlan:
                 continue
             yield _norm(unit, "backward")
             if unit["kind"] == Kind.DIRECT:
-                terms, positions, is_pointwise = unit["size"] ** 2 * inputs, unit["output_side"] ** 2, _is_pointwise(unit)
-                factors = unit | {"gradient": unit["raw"], "to": unit["partials"]} | ({"size": 0} if is_pointwise else {})
+                terms, positions, is_pointwise = (
+                    unit["size"] ** 2 * inputs,
+                    unit["output_side"] ** 2,
+                    _is_pointwise(unit),
+                )
+                factors = (
+                    unit | {"gradient": unit["raw"], "to": unit["partials"]} | ({"size": 0} if is_pointwise else {})
+                )
                 outer.append(_outer(factors, outputs, terms, positions, STRIP))
                 late.append(Job(outputs * terms, outer[-1].fields))
                 if not is_first:
@@ -165,7 +171,9 @@ class UnitPlan:
                 yield from self._winograd_backward(unit)
         if outer:
             yield Work("outer_products", outer)
-        yield Work("finish_gradients", sorted(late, key=lambda job: job.fields["kind"] == Kind.DIRECT))  # the slow first
+        yield Work(
+            "finish_gradients", sorted(late, key=lambda job: job.fields["kind"] == Kind.DIRECT)
+        )  # the slow first
         yield Work("add_chunks", [Job(self.layout.size, {"length": self.layout.size})], has_chunks=False)
 
     def _winograd_backward(self, unit: Fields) -> Iterator[Work]:

@@ -57,7 +57,9 @@ def _muon(kernel: Fields, weights: int, gradients: int, shared: Arena) -> Iterat
     def job(kind: Step, left: tuple[int, ...], right: tuple[int, ...], to: int, shape: tuple[int, int, int]) -> Job:
         """A factor is its place and its strides for a term and for a row. The shape is the rows, columns and terms."""
         names = ("from", "across", "stride", "other", "row", "size", "rows", "positions", "terms")
-        fields = kernel | dict(zip(names, (*left, *right, *shape), strict=True)) | {"kind": kind, "to": to, "length": row}
+        fields = (
+            kernel | dict(zip(names, (*left, *right, *shape), strict=True)) | {"kind": kind, "to": to, "length": row}
+        )
         return Job(THREADS * -(-shape[0] // MUON_SIDE) * -(-shape[1] // MUON_SIDE), fields)
 
     def square(left: int, right: int, to: int, kind: Step = Step.SYMMETRIC) -> Job:

@@ -26,7 +26,9 @@ class GridInputs:
         for start, end in pairwise(accumulate(sizes, initial=0)):
             if self.uploaded is None:
                 images = torch.from_numpy(self.data.take(order[start:end]))
-                images = images.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else images
+                images = (
+                    images.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else images
+                )
             else:
                 images = self.uploaded[on_device[start:end]]
             yield images if moves is None else moved(images, moves[start:end], places)
