@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 NEEDS := @$(PYTHON) scripts/environment.py
-EVERY_COMMAND := resnet tensorflow cluster gpu
+EVERY_COMMAND := resnet tensorflow tflite cluster gpu
 ONLY_FORMS = $(if $(ONLY),--only "$(subst ;," ",$(ONLY))")
 
 .PHONY: demo install test lint reproduce gpu-check bench findings

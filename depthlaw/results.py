@@ -6,6 +6,7 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from depthlaw.deploy.calibration import TrainingImages, loss_caution
 from depthlaw.deploy.card import Model
 from depthlaw.deploy.export import (
     check_target,
@@ -18,8 +19,6 @@ from depthlaw.deploy.export import (
     training_images,
     write_model,
 )
-from depthlaw.deploy.int8 import loss_caution
-from depthlaw.deploy.onnx_files import OnnxModel
 from depthlaw.deploy.predict import predict
 from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode
@@ -129,14 +128,15 @@ class Results:
 
     @errors_name_keywords()
     def export(self, to: str | Path, int8: bool = False, **choice: Any) -> Path:
-        """Writes the model that `trained` gives to an .onnx or .safetensors file, as `depthlaw export` does."""
+        """Writes the model that `trained` gives to an .onnx, .safetensors, .tflite or .h file."""
         check_target(Path(to), int8)
-        model, images = self.trained(**choice), None
-        if int8:
+        model = self.trained(**choice)
+
+        def images() -> TrainingImages:
             study = next(each for each in self.studies if each.settings == model.card.run().settings)
-            images = training_images(study, find_data(study, choice.get("data"), test=choice.get("test")))
-        content = write_model(model, Path(to), images)
-        if int8 and (caution := loss_caution(model.card, OnnxModel(content, Path(to)).card)):
+            return training_images(study, find_data(study, choice.get("data"), test=choice.get("test")))
+
+        if caution := loss_caution(model.card, write_model(model, Path(to), int8, images).card):
             warnings.warn(caution, stacklevel=3)
         return Path(to)
 

@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+from depthlaw.model.network import Network
 from depthlaw.settings.goal import Budget
 
 DIVERGED_SHARE = 0.25
@@ -58,10 +59,13 @@ class Arm:
     """An exported model adds these multiplies to `macs`, to bring an image to the grid."""
     filled: float | None = None
     """Its cost as a share of `macs_target` or `values_target`. Rounding the widths leaves it below 1."""
+    network: Network | None = None
+    """Other people's tables have none."""
 
     def is_within(self, budget: Budget) -> bool:
         """Whether the exported model would be within the budget."""
-        return budget.allows(self.values, self.macs and self.macs + self.resizing_macs)
+        macs = self.macs and self.macs + self.resizing_macs
+        return budget.allows_counts(self.values, macs) and budget.fits_device(self.network)
 
     def failure(self, images: int) -> Literal["diverged", "chance"] | None:
         """Why the arm supports no conclusion, if so. Where many seeds diverged, the rest are a biased sample."""

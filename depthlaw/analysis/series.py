@@ -142,6 +142,7 @@ def _arm(manifest: Manifest, runs: list[Run]) -> Arm:
         macs=network.macs,
         resizing_macs=resizing_macs(manifest.data.shape, network.grid, manifest.settings.detail),
         channels=network.channels,
+        network=network,
         filled=_filled(manifest.settings, network),
         diverged=len(runs) - len(accuracies),
         accuracies=accuracies,

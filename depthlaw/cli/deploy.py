@@ -29,9 +29,9 @@ ROWS_BESIDE_A_CSV = 10
 @flags_of(Reading, ExportConfig)
 def export(
     path: Annotated[Path, typer.Argument(help="A folder that sweep, find or resnet train wrote.")],
-    to: Annotated[Path, flag("FILE", "The .onnx or .safetensors file to write. Default: model.onnx.")] = Path(
-        "model.onnx"
-    ),
+    to: Annotated[
+        Path, flag("FILE", "The .onnx, .safetensors, .tflite or .h file to write. Default: model.onnx.")
+    ] = Path("model.onnx"),
     data: Annotated[str | None, flag("PATH", "Where the training data is, if it has moved.")] = None,
     function: OwnModel = None,
     int8: Annotated[
@@ -39,14 +39,17 @@ def export(
     ] = False,
     **flags: Any,
 ) -> None:
-    """Save a trained model as ONNX or safetensors.
+    """Save a trained model as ONNX or safetensors, or for a microcontroller as TFLite or a C header.
 
     A sweep stores no weights, so the run is trained again and checked against its stored hash. By default it is the
     run that the report recommends. The final run of find needs no training again.
     """
     from depthlaw.analysis.series import series_of
+    from depthlaw.deploy.calibration import loss_caution
     from depthlaw.deploy.export import (
+        FOR_DEVICES,
         check_target,
+        check_writable,
         choice_caution,
         choose_run,
         export_config,
@@ -56,8 +59,6 @@ def export(
         training_images,
         write_model,
     )
-    from depthlaw.deploy.int8 import loss_caution
-    from depthlaw.deploy.onnx_files import OnnxModel
     from depthlaw.deploy.predict import open_model
     from depthlaw.model.code import ModelCode
     from depthlaw.store.experiment import read_experiment_manifest
@@ -66,14 +67,16 @@ def export(
 
     console, reading, experiment = make_console(), take_reading(flags), read_experiment_manifest(path)
     config = export_config(experiment.goal if experiment else None, flags)
-    check_target(to, int8)
+    kind = check_target(to, int8)
     if (path / RESNET).exists():
-        if config.changed():
+        if config.changed().keys() - {"max_ram", "max_flash"}:
             raise DepthlawError(f"{path} is one ResNet, so there is no run to choose. Give only --to.")
         model: Any = open_model(path)
-        images = resnet_images(path, data, reading) if int8 else None
+        check_writable(layers.network if (layers := model.layers()) else None, kind, config)
+        images = cache(lambda: resnet_images(path, data, reading))
     else:
         study, run = choose_run(found := series_of(open_results(path)), config)
+        check_writable(study.manifest.network(run.grid, run.depth), kind, config)
         if caution := choice_caution(found, run):
             say(console, caution, "yellow")
         code = ModelCode.of(function) if function else None
@@ -82,20 +85,50 @@ def export(
             say(console, f"Took the stored model of the final run, {run.key}.")
         else:
             model = train_again(console, study, run, dataset(), config, code)
-        images = training_images(study, dataset()) if int8 else None
-    content = write_model(model, to, images)
-    height, width, channels = model.card.shape
-    say(console, f"Wrote {to}. It takes float32 [image, {channels}, {height}, {width}] from 0 to 1, and gives logits.")
-    black, white = model.card.value_range
-    say(console, f"In the data that it was trained on, 0 stands for a pixel of {black:g} and 1 for {white:g}.")
-    how = "scale the whole of it" if model.card.fit == "squeeze" else "cut out its centre and scale that"
-    say(console, f"For a photo of another shape, {how} to {height}x{width}, as predict does.")
-    say(console, _cost_sentence(model, to, content))
-    if images:
-        cards = model.card, OnnxModel(content, to).card
-        say(console, _int8_sentence(*cards, len(images.parts.held_out)), "bold")
-        if caution := loss_caution(*cards):
+        images = cache(lambda: training_images(study, dataset()))
+    content, card = write_model(model, to, int8, images)
+    for line in (_device_lines if kind in FOR_DEVICES else _float_input_lines)(model, to, content):
+        say(console, line)
+    if card.int8:
+        say(console, _int8_sentence(model.card, card, len(images().parts.held_out)), "bold")
+        if caution := loss_caution(model.card, card):
             say(console, caution, "yellow")
+
+
+def _framing(card: "Card") -> str:
+    """Says what to do with a photo of another shape, before it is scaled."""
+    return (
+        "take the whole of it"
+        if card.fit == "squeeze"
+        else f"cut out its centre in the ratio {card.shape[1]}:{card.shape[0]}"
+    )
+
+
+def _float_input_lines(model: "Model", path: Path, content: bytes) -> list[str]:
+    (height, width, channels), (black, white) = model.card.shape, model.card.value_range
+    colours = " The channels are red, green and blue." * (channels == 3)
+    return [
+        f"Wrote {path}. It takes float32 [image, {channels}, {height}, {width}] from 0 to 1, and gives logits.",
+        f"In the data that it was trained on, 0 stands for a pixel of {black:g} and 1 for {white:g}.{colours}",
+        f"For a photo of another shape, {_framing(model.card)} and scale that to {height}x{width}, as predict does.",
+        _cost_sentence(model, path, content),
+    ]
+
+
+def _device_lines(model: "Model", path: Path, content: bytes) -> list[str]:
+    layers, card = model.layers(), model.card
+    assert layers and layers.network.footprint
+    grid, (black, white) = layers.network.grid, card.value_range
+    scaled = "" if (black, white) == (0, 255) else f", once {black:g} is scaled to 0 and {white:g} to 255"
+    colours = "red, green, blue (not BGR)" if card.shape[2] == 3 else "grey"
+    return [
+        f"Wrote {path}. The model has {len(content):,} bytes, and needs an arena of {layers.network.footprint.ram:,}.",
+        f"It takes int8 [1, {grid}, {grid}, {card.shape[2]}]. To prepare a camera's frame:",
+        f"  1. {_framing(card).capitalize()}, and shrink that to {grid}x{grid} by averaging its pixels.",
+        f"  2. Write the pixels row by row from the top left, each as {colours}.",
+        f"  3. Subtract 128 from each value{scaled}.",
+        f"It gives an int8 for each class, and the largest wins: {', '.join(card.classes)}.",
+    ]
 
 
 def _cost_sentence(model: "Model", path: Path, content: bytes) -> str:

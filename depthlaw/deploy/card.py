@@ -69,6 +69,8 @@ class Card(Record):
     origin: SweptRun | TrainedResNet
     int8: bool = False
     """If this is set, the model was quantised, and its accuracies are those that it has left."""
+    temperature: float = Field(1, gt=0, exclude_if=lambda temperature: temperature == 1)
+    """The network's logits are divided by this, so that the probabilities are as high as the model is right."""
     weights_sha256: str | None = None
     """This hashes the tensors of a safetensors file, or the graph of an ONNX file. Writing the file sets it."""
 

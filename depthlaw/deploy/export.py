@@ -3,11 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 from depthlaw.analysis.currencies import recommend
+from depthlaw.analysis.noise import Arm
 from depthlaw.analysis.series import Series
 from depthlaw.compute.card_trial import engine_for_work
 from depthlaw.compute.lone_run import LoneRun
@@ -15,50 +17,103 @@ from depthlaw.compute.training import RunGroup
 from depthlaw.data.dataset import Dataset
 from depthlaw.data.sources import DataFinder, MissingDataError
 from depthlaw.data.splits import split_for, split_with_test_set
-from depthlaw.deploy.card import Model, SweptRun, same_code
+from depthlaw.deploy.calibration import TrainingImages, calibrated
+from depthlaw.deploy.card import Card, Model, SweptRun, same_code
 from depthlaw.deploy.examples import made_up_images, make_examples
-from depthlaw.deploy.int8 import TrainingImages, as_int8
+from depthlaw.deploy.int8 import as_int8
 from depthlaw.deploy.onnx_files import as_function, as_onnx
 from depthlaw.deploy.safetensors_files import as_safetensors, read_safetensors
 from depthlaw.deploy.trained import trained_model
 from depthlaw.engines.layout import ARITHMETIC
-from depthlaw.errors import DepthlawError
+from depthlaw.errors import DepthlawError, require_extra
 from depthlaw.model.code import ModelCode
+from depthlaw.model.footprint import UnwritableError, footprint_of
+from depthlaw.model.layered import LayeredNetwork
+from depthlaw.model.network import Network
 from depthlaw.resnet.record import ResNetRecord
 from depthlaw.run.verify import data_of, difference
-from depthlaw.settings.goal import ExportConfig, Goal
+from depthlaw.settings.goal import Budget, ExportConfig, Goal
 from depthlaw.settings.options import validate
 from depthlaw.settings.reading import AS_FOUND, Reading
 from depthlaw.store.final import EARLIER_MODEL, FOUND_MODELS, files_of
 from depthlaw.store.study import RESNET, Run, Source, Study
 from depthlaw.support import machine
-from depthlaw.support.outputs import ONNX_MODEL, SAFETENSORS_MODEL, Kind, check_replaceable, write_output
+from depthlaw.support.outputs import (
+    C_HEADER,
+    ONNX_MODEL,
+    SAFETENSORS_MODEL,
+    TFLITE_MODEL,
+    Kind,
+    check_replaceable,
+    write_output,
+)
 from depthlaw.support.records import DamagedFileError, read_record
 
-KINDS = {".onnx": ONNX_MODEL, ".safetensors": SAFETENSORS_MODEL}
+KINDS = {".onnx": ONNX_MODEL, ".safetensors": SAFETENSORS_MODEL, ".tflite": TFLITE_MODEL, ".h": C_HEADER}
+FOR_DEVICES = (TFLITE_MODEL, C_HEADER)
+
+
+class Written(NamedTuple):
+    content: bytes
+    """This is the file, or the TFLite file that a header holds."""
+    card: Card
+    """The scores on it are the file's own."""
 
 
 def check_target(path: Path, int8: bool = False) -> Kind:
-    if path.suffix not in KINDS:
-        raise DepthlawError(f"--to must end in .onnx or .safetensors; got {path}.")
-    if int8 and KINDS[path.suffix] is not ONNX_MODEL:
-        raise DepthlawError(f"--int8 makes an ONNX file, so --to must end in .onnx; got {path}.")
-    check_replaceable(path, KINDS[path.suffix])
-    return KINDS[path.suffix]
+    if (kind := KINDS.get(path.suffix)) is None:
+        raise DepthlawError(f"--to must end in .onnx, .safetensors, .tflite or .h; got {path}.")
+    if int8 and kind is SAFETENSORS_MODEL:
+        raise DepthlawError(f"--int8 makes no safetensors file, so --to must end in .onnx, .tflite or .h; got {path}.")
+    if kind in FOR_DEVICES:
+        require_extra("tflite", f"a {path.suffix} file", "ai_edge_litert")
+    check_replaceable(path, kind)
+    return kind
+
+
+def check_writable(network: Network | None, kind: Kind, budget: Budget) -> None:
+    """Refuses a network that cannot go on a microcontroller, if it is meant for one. None is a PyTorch module."""
+    if kind not in FOR_DEVICES and not budget.is_for_a_device():
+        return
+    try:
+        if not isinstance(network, LayeredNetwork):
+            raise UnwritableError("it is a PyTorch module, and not a list of depthlaw's own layers")
+        needed = footprint_of(network.layers)
+    except UnwritableError as reason:
+        raise DepthlawError(
+            f"this model has no form for a microcontroller, since {reason}. Export it to .onnx, or train a convnet, "
+            "mobile or a ResNet with the 3x3 stem."
+        ) from reason
+    if not budget.fits_device(network):
+        raise DepthlawError(
+            f"the smallest model here needs {needed.ram:,} bytes of RAM and {needed.flash:,} of flash. Raise "
+            "--max-ram or --max-flash, or run find with them."
+        )
 
 
 def as_content(model: Model, kind: Kind) -> bytes:
     """Returns a model as a file's content, but only if that runs and gives the trained model's answers."""
-    return as_onnx(model) if kind is ONNX_MODEL else _checked_safetensors(model)
+    return _checked_safetensors(model) if kind is SAFETENSORS_MODEL else as_onnx(model)
 
 
-def write_model(model: Model, path: Path, int8: TrainingImages | None = None) -> bytes:
-    """Writes a model to a file, and returns the content. If it is given the model's images, it quantises with those."""
-    kind = check_target(path, bool(int8))
-    content = as_content(model, kind)
-    content = as_int8(content, model.card, int8) if int8 else content
+def write_model(model: Model, path: Path, int8: bool, images: Callable[[], TrainingImages]) -> Written:
+    """Writes a model to a file. Only an int8 file needs the model's `images`, to be calibrated and scored on."""
+    kind, layers = check_target(path, int8), model.layers()
+    check_writable(layers.network if layers else None, kind, Budget())
+    written = Written(content := as_content(model, kind), model.card)
+    if layers and kind in FOR_DEVICES:
+        from depthlaw.deploy.c_header import as_header
+        from depthlaw.deploy.tflite import TfliteModel, as_tflite
+
+        opened, its_images = partial(TfliteModel, detail=layers.detail), images()
+        content = calibrated(content, its_images, partial(as_tflite, layers, model.card.temperature), opened)
+        written = Written(content, its_images.scored(model.card.model_copy(update={"int8": True}), opened(content)))
+        if kind is C_HEADER:
+            content = as_header(content, path.stem, layers.network, model.card.classes).encode()
+    elif int8:
+        content, _ = written = Written(*as_int8(content, model.card, images()))
     write_output(path, kind, content)
-    return content
+    return written
 
 
 def _checked_safetensors(model: Model) -> bytes:
@@ -88,7 +143,7 @@ def choose_run(found: Sequence[Series], config: ExportConfig) -> tuple[Study, Ru
     The latest final run of `find` comes before any other, if it fits.
     """
     final = found[0].latest_final if len(found) == 1 else None
-    if final and config.allows(final.scores.values, final.scores.macs):
+    if final and final.is_within(config):
         asked = (config.grid, config.depth, config.seed)
         if all(given in (None, own) for given, own in zip(asked, final.run.key, strict=True)):
             return final.study, final.run
@@ -100,6 +155,7 @@ def choose_run(found: Sequence[Series], config: ExportConfig) -> tuple[Study, Ru
         [each for each in fitting if config.depth or not each.failure(owners[each].settings.n_test)], config
     )
     if arm is None:
+        _check_device_budget(fitting, config)
         trained = ", ".join(dict.fromkeys(f"{each.grid}/{each.depth}" for each in owners if each.seeds)) or "none"
         raise DepthlawError(
             f"no model that trained well fits that choice and budget. The grids and depths are: {trained}."
@@ -112,6 +168,13 @@ def choose_run(found: Sequence[Series], config: ExportConfig) -> tuple[Study, Ru
         )
     run = runs[min(runs) if config.seed is None else config.seed]
     return owners[arm].study_of(run), run
+
+
+def _check_device_budget(arms: Sequence[Arm], budget: Budget) -> None:
+    """Says why no arm fits, if the reason is the budget for RAM or flash."""
+    networks = [arm.network for arm in arms if arm.network and arm.seeds]
+    if networks and not any(map(budget.fits_device, networks)):
+        check_writable(min(networks, key=budget.share_of_device), ONNX_MODEL, budget)
 
 
 def choice_caution(found: Sequence[Series], run: Run) -> str | None:

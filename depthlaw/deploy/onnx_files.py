@@ -15,9 +15,9 @@ from onnx import helper
 from depthlaw import __version__
 from depthlaw.deploy.card import Card, Layers, Model, SweptRun
 from depthlaw.deploy.examples import Function
+from depthlaw.deploy.folded import folded
 from depthlaw.deploy.onnx_nodes import NodeWriter
 from depthlaw.errors import DepthlawError, require_torch
-from depthlaw.model.weights import Weights
 from depthlaw.support import machine
 from depthlaw.support.outputs import MODEL_MARK
 from depthlaw.support.records import DamagedFileError, parse_record
@@ -58,7 +58,7 @@ def _graphs(model: Model) -> Iterator[onnx.GraphProto]:
     require_torch("exporting this model")
     from depthlaw.deploy.torch_modules import traced_for_batches, traced_for_one_image
 
-    card, writer, x = model.card, NodeWriter(Weights({})), "images"
+    card, writer, x = model.card, NodeWriter(), "images"
     if isinstance(card.origin, SweptRun):
         x = writer.resized(x, card.shape, card.averaged_shape()[0], card.origin.settings.detail)
     traced = _graph_in(traced_for_batches(model, OPSET, x))
@@ -97,11 +97,11 @@ def brief(error: BaseException) -> str:
 
 def _graph_of_layers(card: Card, layers: Layers) -> onnx.GraphProto:
     """Returns a graph that averages images to the grid, standardises them and runs the network's layers."""
-    network, writer = layers.network, NodeWriter(layers.weights)
+    network, writer = layers.network, NodeWriter()
     x = writer.resized("images", card.shape, network.grid, layers.detail)
     for operator, name, values in (("Sub", "mean", layers.mean), ("Div", "sd", layers.sd)):
         x = writer.node(operator, x, writer.constant(name, np.reshape(values, (-1, 1, 1) if values[1:] else ())))
-    writer.layers(network.layers, x)
+    writer.operations(folded(network, layers.weights, card.temperature))
     writer.nodes[-1].output[0] = "logits"
     return _whole_graph(network.model, card, writer.nodes, writer.constants)
 

@@ -9,29 +9,25 @@ import onnx
 from onnx import helper, numpy_helper
 
 from depthlaw.data.averaging import averaging_taps
+from depthlaw.deploy.folded import Folded, tensor_name
 from depthlaw.errors import DepthlawError
 from depthlaw.model.layers import (
     NORM_EPSILON,
     AveragePool,
-    BatchNorm,
     Convolution,
     GlobalAveragePool,
     Layer,
     LayerNorm,
     LinearHead,
     MaxPool,
-    PlainConvolution,
-    ReLU,
     Residual,
 )
-from depthlaw.model.weights import Weights
 
 
 class NodeWriter:
     """Collects the nodes and constants of a graph. Each method adds some, and returns the name of their result."""
 
-    def __init__(self, weights: Weights) -> None:
-        self.weights = weights
+    def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
 
@@ -58,85 +54,60 @@ class NodeWriter:
                 x = self.node("ReduceSum", x, self.constant(f"{name}.axis", [axis + 1], np.int64), keepdims=0)
         return x
 
-    def layers(self, layers: Sequence[Layer], x: str) -> str:
-        """Writes the layers in turn. A batch norm that follows a convolution, or its max-pool, is folded into it."""
-        waiting = list(layers)
-        while waiting:
-            match waiting:
-                case [PlainConvolution() as convolution, BatchNorm() as norm, *waiting]:
-                    x = self._folded(convolution, norm, x)
-                case [
-                    PlainConvolution() as convolution,
-                    MaxPool() as pool,
-                    BatchNorm(gain=None) as norm,
-                    ReLU(),
-                    *waiting,
-                ]:
-                    # A ReLU gives the same before the pool, where runtimes fuse it and 8 bits cover half the range.
-                    x = self._layer(pool, self.node("Relu", self._folded(convolution, norm, x)))
-                case [AveragePool() as pool, LinearHead() as head, *waiting] if _repeats_in_halves(pool):
-                    x = self._averaged_head(pool, head, x)
-                case [layer, *waiting]:
-                    x = self._layer(layer, x)
-        return x
+    def operations(self, operations: Sequence[Folded]) -> None:
+        """Writes operations that read the last node's output. Each of their tensors gets its `tensor_name`."""
+        self.nodes[-1].output[0] = tensor_name(0)
+        for number, operation in enumerate(operations, 1):
+            if isinstance(operation.layer, LinearHead):
+                operation = operation._replace(weights=_in_averaged_order(operations[-2].layer, operation.weights))
+            x = self._operation(operation, operation is operations[-2], *map(tensor_name, operation.sources))
+            if operation.relu:
+                self.node("Relu", x)
+            self.nodes[-1].output[0] = tensor_name(number)
 
-    def _folded(self, convolution: PlainConvolution, norm: BatchNorm, x: str) -> str:
-        """A norm with no gain scales each channel by a positive number, so it may as well come before a max-pool."""
-        *gain, bias, mean, variance = (self.weights[tensor].astype(np.float64) for tensor in norm.tensors)
-        scale = np.prod(gain, axis=0) / np.sqrt(variance + NORM_EPSILON)
-        filters = self.constant(convolution.kernel.name, self.weights[convolution.kernel] * scale[:, None, None, None])
-        return self._convolution(convolution, x, filters, self.constant(norm.bias.name, bias - mean * scale))
-
-    def _convolution(self, layer: Convolution, *inputs: str) -> str:
-        (above, below), groups = layer.padding, layer.input.channels * layer.size**2 // layer.fan_in
-        shape = {
-            "kernel_shape": [layer.size] * 2,
-            "pads": [above, above, below, below],
-            "dilations": [layer.dilation] * 2,
-        }
-        return self.node("Conv", *inputs, **shape, strides=[layer.stride] * 2, group=groups)
-
-    def _averaged_head(self, pool: AveragePool, head: LinearHead, x: str) -> str:
-        """Writes a pool whose uneven windows repeat in each half of the image, in a form that 8 bits can hold."""
-        weight, (channels, rows, _) = self.weights[head.weight], pool.input
-        # A convolution of each channel gives every window of a quarter of the image as a channel of its own.
-        half, windows = rows // 2, pool.side // 2
-        shares = np.array(pool.shares)[:windows, :half]
-        filters = np.tile(np.einsum("ar,bc->abrc", shares, shares).reshape(-1, 1, half, half), (channels, 1, 1, 1))
-        shape = {"kernel_shape": [half] * 2, "strides": [half] * 2, "group": channels}
-        x = self.node("Conv", x, self.constant("averages", filters), **shape)
-        reordered = weight.reshape(channels, 2, windows, 2, windows, -1).transpose(0, 2, 4, 1, 3, 5)
-        return self._head(head, reordered.reshape(weight.shape), x)
-
-    def _head(self, layer: LinearHead, weight: np.ndarray, x: str) -> str:
-        constants = self.constant(layer.weight.name, weight), self.constant(layer.bias.name, self.weights[layer.bias])
-        return self.node("Gemm", self.node("Flatten", x), *constants)
-
-    def _layer(self, layer: Layer, x: str) -> str:
+    def _operation(self, operation: Folded, feeds_head: bool, x: str, *other: str) -> str:
+        layer, arrays = operation.layer, {"weights": operation.weights, "bias": operation.bias}
+        constants = [self.constant(f"{name}_{len(self.nodes)}", each) for name, each in arrays.items() if each.size]
         match layer:
+            case Convolution():
+                (above, below), groups = layer.padding, layer.input.channels * layer.size**2 // layer.fan_in
+                shape = {"kernel_shape": [layer.size] * 2, "pads": [above, above, below, below]}
+                shape |= {"dilations": [layer.dilation] * 2, "strides": [layer.stride] * 2}
+                return self.node("Conv", x, *constants, **shape, group=groups)
             case MaxPool():
                 return self.node("MaxPool", x, kernel_shape=[layer.size] * 2, strides=[layer.size] * 2)
-            case AveragePool() if even := _even_pool(layer):
-                return self.node("AveragePool", x, **even)
             case AveragePool():
-                shares = self.constant(f"shares_{len(self.nodes)}", layer.shares)
-                return self.node("MatMul", self.node("MatMul", shares, x), self.node("Transpose", shares))
-            case Convolution():
-                filters = self.constant(layer.kernel.name, layer.filters(self.weights[layer.kernel]))
-                return self._convolution(layer, x, filters)
+                return self._average_pool(layer, x, feeds_head)
             case LayerNorm():
-                gain = self.constant(layer.gain.name, self.weights[layer.gain].reshape(layer.input))
-                bias = self.constant(layer.bias.name, self.weights[layer.bias].reshape(layer.input))
-                return self.node("LayerNormalization", x, gain, bias, axis=1, epsilon=NORM_EPSILON)
-            case ReLU():
-                return self.node("Relu", x)
+                return self.node("LayerNormalization", x, *constants, axis=1, epsilon=NORM_EPSILON)
             case Residual():
-                return self.node("Add", self.layers(layer.branch, x), self.layers(layer.shortcut, x))
+                return self.node("Add", x, *other)
             case GlobalAveragePool():
                 return self.node("GlobalAveragePool", x)
             case LinearHead():
-                return self._head(layer, self.weights[layer.weight], x)
+                return self.node("Gemm", self.node("Flatten", x), *constants)
         raise DepthlawError(f"depthlaw cannot write the layer {type(layer).__name__} as ONNX.")
+
+    def _average_pool(self, pool: AveragePool, x: str, feeds_head: bool) -> str:
+        if even := _even_pool(pool):
+            return self.node("AveragePool", x, **even)
+        if not (feeds_head and _repeats_in_halves(pool)):
+            shares = self.constant(f"shares_{len(self.nodes)}", pool.shares)
+            return self.node("MatMul", self.node("MatMul", shares, x), self.node("Transpose", shares))
+        # A convolution, which 8 bits can hold, gives every window of a quarter of the image as a channel of its own.
+        channels, half = pool.input.channels, pool.input.rows // 2
+        corner = np.array(pool.shares)[: pool.side // 2, :half]
+        filters = np.tile(np.einsum("ar,bc->abrc", corner, corner).reshape(-1, 1, half, half), (channels, 1, 1, 1))
+        shape = {"kernel_shape": [half] * 2, "strides": [half] * 2, "group": channels}
+        return self.node("Conv", x, self.constant("averages", filters), **shape)
+
+
+def _in_averaged_order(before: Layer, weights: np.ndarray) -> np.ndarray:
+    """Returns the head's weights in the order in which the layer before it is written to give its features."""
+    if not (isinstance(before, AveragePool) and _repeats_in_halves(before)):
+        return weights
+    by_quarters = weights.reshape(before.input.channels, 2, before.side // 2, 2, before.side // 2, -1)
+    return by_quarters.transpose(0, 2, 4, 1, 3, 5).reshape(weights.shape)
 
 
 def _even_pool(pool: AveragePool) -> dict[str, list[int]] | None:

@@ -31,6 +31,8 @@ def open_model(path: Path, code: ModelCode | None = None) -> Model | OnnxModel:
         path = model_in(path)
     if not path.exists():
         raise DepthlawError(f"{path} does not exist. Give a file that `depthlaw export` wrote, or a ResNet's folder.")
+    if path.suffix in (".tflite", ".h"):
+        raise DepthlawError(f"{path} is for a microcontroller. Give the folder that it came from, or an .onnx file.")
     if path.is_file() and path.suffix != ".safetensors":
         return OnnxModel(path.read_bytes(), path)
     if path.is_file() and (model := read_safetensors(path, code)):

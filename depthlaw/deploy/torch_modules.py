@@ -60,7 +60,8 @@ class Classifier(nn.Module):
                 )
 
     def forward(self, images: Tensor) -> Tensor:
-        return logits_of(self.network, self.prepared(images))
+        logits = logits_of(self.network, self.prepared(images))
+        return logits if self.card.temperature == 1 else logits / self.card.temperature
 
     def prepared(self, images: Tensor) -> Tensor:
         """Resizes and standardises images as they were for the network in training."""
@@ -81,7 +82,7 @@ class _OneImage(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         logits = self.classifier.network(self.classifier.prepared(torch.stack([image] * self.copies)))
-        return logits.reshape(self.copies, -1)[0]
+        return logits.reshape(self.copies, -1)[0] / self.classifier.card.temperature
 
 
 class Frozen(nn.Module):

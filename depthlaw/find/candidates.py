@@ -67,8 +67,8 @@ class Depths:
             if self.setup.training.family.is_measured and depth <= max(self.guide.first_depths):
                 raise  # a fault of the user's module, which is named before anything trains
             return False  # deeper than the module can be built, or so shallow that its width is past a limit
-        macs = network.macs + resizing_macs(self.setup.dataset.images.shape[1:], grid)
-        return network.channels > 0 and (not self.budget or self.budget.allows(network.values, macs))
+        resizing = resizing_macs(self.setup.dataset.images.shape[1:], grid)
+        return network.channels > 0 and (not self.budget or self.budget.allows(network, resizing))
 
     def first(self, grid: int) -> list[int]:
         """Lists the depths that give a grid its first curve, with the likeliest to be good first."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from depthlaw.model.footprint import Footprint, UnwritableError, footprint_of
 from depthlaw.model.layers import Convolution, Layer, flattened, named
 from depthlaw.model.network import Network
 from depthlaw.model.tensors import Tensor
@@ -63,6 +64,13 @@ class LayeredNetwork(Network):
     def activations(self) -> int:
         layers = self.repeated_layers()
         return sum(repeats * layer.output.size for layer, repeats in layers if isinstance(layer, Convolution))
+
+    @cached_property
+    def footprint(self) -> Footprint | None:
+        try:
+            return footprint_of(self.layers)
+        except UnwritableError:
+            return None
 
     @cached_property
     def features(self) -> int:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from depthlaw.model.code import ModelCode
+from depthlaw.model.footprint import Footprint
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,11 @@ class Network(ABC):
     def activations(self) -> int:
         """Counts the outputs of all the convolutions for one image, taking each to be as large as the first."""
         return self.depth * self.hidden
+
+    @property
+    def footprint(self) -> Footprint | None:
+        """Gives the bytes that the network takes on a microcontroller, if it can be written for one."""
+        return None
 
     @property
     def counts(self) -> Counts | None:

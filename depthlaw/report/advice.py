@@ -100,7 +100,7 @@ def _affordable(report: Report, depth: int) -> bool:
     if not report.series:
         return not report.findings.goal.limited() or depth <= max(arm.depth for arm in report.arms)
     network = report.series.manifest.network(int(report.grids[0]), depth)
-    return bool(network.channels) and report.findings.goal.allows(network.values, network.macs)
+    return bool(network.channels) and report.findings.goal.allows(network)
 
 
 def _change(report: Report, step: NextStep, flags: dict[str, Any]) -> tuple[str, dict[str, Any]]:

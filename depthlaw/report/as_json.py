@@ -15,6 +15,7 @@ from depthlaw.report.advice import advise
 from depthlaw.report.cautions import cautions
 from depthlaw.report.subject import Report, ReportSet
 from depthlaw.resnet.record import one_line as resnet_line
+from depthlaw.settings.goal import Budget
 
 DIGITS = 6
 """The significant digits kept of fitted numbers, whose last digits depend on the machine's linear algebra."""
@@ -120,7 +121,7 @@ def describe(report: Report) -> dict[str, Any]:
         "margin": findings.goal.margin,
         "exponent": findings.set_exponents and [None if math.isinf(end) else end for end in findings.set_exponents],
         "rules": {rule.rule: asdict(rule) for rule in findings.rules},
-        "budget": {"max_values": findings.goal.max_values, "max_macs": findings.goal.max_macs},
+        "budget": findings.goal.model_dump(include=set(Budget.model_fields)),
         "grids": {grid: _grid(report, grid) for grid in findings.best_sets},
         "arms": {f"{arm.grid}/{arm.depth}": _arm(report, arm) for arm in report.arms},
         "variant": series.variant.values if series and series.variant else None,

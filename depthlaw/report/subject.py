@@ -94,7 +94,7 @@ def of_study(study: Study | Series, name: str | None = None, goal: Goal | None =
             update=goal.model_dump(include=set(Goal.model_fields), exclude_unset=True) if goal else {}
         )
     findings, scale = analyse(arms, images, goal, series.sight()), Scale(metric=series.settings.metric_name())
-    if (final := series.final) and findings.goal.allows(final.scores.values, final.scores.macs):
+    if (final := series.final) and final.is_within(findings.goal):
         scores = final.scores
         arm = Arm(scores.grid, scores.depth, 1, final.score[0], 0, scores.values, None, scores.macs, scores.channels)
         return Report(

@@ -86,8 +86,7 @@ def currency_tables(report: Report, grids: Container[float] | None = None) -> Se
         )
     ]
     if goal.limited():
-        limits = ((goal.max_values, "values"), (goal.max_macs, "multiplies"))
-        title = "Best depth within " + listed([f"{limit:,} {unit}" for limit, unit in limits if limit is not None])
+        title = "Best depth within " + listed([f"{limit:,} {unit}" for limit, unit in goal.limits()])
         rows = [
             [size(grid), depths_among(best.top, best.depths), *_standings(best)]
             if (best := each.within_budget)

@@ -29,6 +29,13 @@ def _whole(value: Any) -> int:
     raise ValueError("must be a whole number")
 
 
+def _bytes(value: Any) -> int:
+    """Accepts 98496, 256k, "256 KB" and 1.5MiB. As on a microcontroller's data sheet, a k is 1,024."""
+    if not (found := re.fullmatch(r"(\d[\d.]*(?:e\+?\d\d?)?) ?(?:([km])i?)?b?", str(value).strip().lower())):
+        raise ValueError("must be a number of bytes, such as 98496, 256k or 1M")
+    return int(float(found[1]) * {None: 1, "k": 1 << 10, "m": 1 << 20}[found[2]])
+
+
 def _real(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("must be a number")
@@ -64,6 +71,7 @@ WHOLE_SET = BeforeValidator(_whole_set)
 
 Count = Annotated[int, Field(ge=1, le=10**9), WHOLE]
 Cost = Annotated[int, Field(ge=1), WHOLE]
+Bytes = Annotated[int, Field(ge=1), BeforeValidator(_bytes)]
 Rate = Annotated[float, Field(gt=0, le=1e37), REAL]
 Share = Annotated[float, Field(ge=0, le=1), REAL]
 Seed = Annotated[int, Field(ge=0, lt=2**32), WHOLE]

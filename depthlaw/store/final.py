@@ -6,6 +6,8 @@ from typing import NamedTuple, Self
 
 from pydantic import model_validator
 
+from depthlaw.model.network import Network
+from depthlaw.settings.goal import Budget
 from depthlaw.store.experiment import FinalRun
 from depthlaw.store.study import Run, Study, run_path
 from depthlaw.store.trials import Trials
@@ -74,6 +76,13 @@ class Final:
     @property
     def folder(self) -> Path:
         return files_of(self.study, self.run)
+
+    @property
+    def network(self) -> Network:
+        return self.study.manifest.network(self.run.grid, self.run.depth)
+
+    def is_within(self, budget: Budget) -> bool:
+        return budget.allows(self.network, self.scores.macs - self.network.macs)
 
     @property
     def score(self) -> tuple[float, float, float]:

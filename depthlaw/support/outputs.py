@@ -33,6 +33,9 @@ LATEX_TABLE = Kind("LaTeX table", rb"(?s)\A" + LATEX_MARK.encode() + rb"\n.*\\en
 PREDICTIONS = Kind("table of predictions", rb"\Aname,class,probability(,label)?(\r\n|,\"?probability_)")
 ONNX_MODEL = Kind("model", rb"(?s)\A\x08.\x12." + MODEL_MARK.encode())
 SAFETENSORS_MODEL = Kind("model", rb'(?s)\A.{8}\{"__metadata__":\{"' + MODEL_MARK.encode() + b'"')
+TFLITE_MODEL = Kind("model", rb"(?s)\A.{4}TFL3.{1,60}" + MODEL_MARK.encode())
+C_HEADER = Kind("model", rb"(?s)\A/\* " + MODEL_MARK.encode() + rb": .*\n\};\n\n#endif\n\Z")
+MISTAKES_TABLE = Kind("table of mistakes", rb"\Aname,label,class,probability\r\n")
 FIGURE = Kind("figure", rb"(tEXtSoftware\0|/Creator \(|<dc:title>)" + FIGURE_MARK.encode())
 
 
