@@ -57,8 +57,9 @@ class Display(Watcher):
                 "and chosen by balanced accuracy. --metric accuracy turns that off."
             )
         lines += [
-            f"Search  {settings.model} at {Scale().sizes(job.search.plan.grids)}{self._width()}; {_length(settings)} "
-            f"{settings.n_train:,} images, with {settings.n_test:,} held out",
+            *[f"Budget  {', '.join(f'{limit:,} {unit}' for limit, unit in job.goal.limits())}"] * job.goal.limited(),
+            f"Search  {settings.model} at {Scale().sizes(job.search.plan.grids)}. Each short run has {self._width()}"
+            f"{_length(settings)} {settings.n_train:,} images, with {settings.n_test:,} held out",
             f"Folder  {job.folder}",
             engine_line(workers, unused_gpu),
         ]
@@ -72,7 +73,7 @@ class Display(Watcher):
             (settings.values_target, "values"),
             (settings.channels, "channels"),
         ]
-        return "".join(f", {'up to ' * (unit != 'channels')}{cost(count)} {unit}" for count, unit in limits if count)
+        return "".join(f"{cost(count)} {unit}, " for count, unit in limits if count)
 
     def _show(self, line: str, detail: list[str]) -> None:
         """Shows the line and the detail above the bar in a terminal. When piped, it prints the line now and then."""
@@ -107,7 +108,9 @@ class Display(Watcher):
         settings, (grid, depth) = group.settings, plan.place
         ending = ENDINGS[job.trials.experiment.stopped or "time"]
         self._say(f"Chose   depth {depth} at {grid}x{grid} after {counted(self._runs(), 'short run')}, when {ending}")
-        flips = ", with flips" if settings.flip else ", without flips, which did harm" * job.search.dropped_flips
+        words = {"flip": "flips", "light": "changes of light"}
+        flips = "".join(f", with {each}" for key, each in words.items() if getattr(settings, key))
+        flips += "".join(f", without {words[key]}, which did harm" for key in job.search.dropped)
         length = _length(settings, "" if job.config.epochs else "about ")
         self._say(f"Final   {cost(group.network.macs)} multiplies; {length} {settings.n_train:,} images{flips}")
         self._line_due = time.monotonic() + self._between_lines
@@ -128,7 +131,8 @@ class Display(Watcher):
             say(console, line, "bold" if number < 2 else None)
         names, folder = [name for name in FOUND_MODELS if (job.folder / name).exists()], shlex.quote(str(job.folder))
         say(console, f"The model is {' and '.join(names)} in {job.folder}, after {job.elapsed():,.0f} s.")
-        for command in (f"predict {folder} --data PATH", f"report {folder} --html report.html"):
+        for_a_device = [f"export {folder} --to model.tflite"] * job.goal.is_for_a_device()
+        for command in (f"predict {folder} --data PATH", f"report {folder} --html report.html", *for_a_device):
             console.print(printable(f"  depthlaw {command}"), style="cyan")
 
 

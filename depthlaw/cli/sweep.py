@@ -150,7 +150,7 @@ def _method_lines(request: "Sweep") -> list[str]:
 def find(preview: Preview = None, **flags: Any) -> None:
     """Find the best model for your images, within a time and a budget.
 
-    Short runs choose the image size (grid) and the depth in about a third of the time. The choice then trains for the
+    Short runs choose the image size (grid) and the depth in at most a third of the time. The choice then trains for the
     rest, is scored once on test images, and is saved. Ctrl-C finishes a model in a few seconds, and the same command
     goes on from there.
     """

@@ -31,6 +31,8 @@ TIMED_WHOLE_MACS = 8 * 10**9
 """A network that is timed whole gets more, since Muon costs the same for any batch, so a part of one would mislead."""
 CARD_STEPS, CARD_VALUES = 8, 1 << 22
 """A GPU is timed for this many steps, within this many pixel values, since waiting for it takes as long as a step."""
+CARD_GROUPS = 6
+"""So many groups at once are taken to fill a card."""
 LENT_CORE_WORTH = 0.8
 """Each further core of one run adds about this share of the first core's speed."""
 TIMED_HEAD_IMAGES = 2000
@@ -154,7 +156,7 @@ def _seconds_per_work(engine: Engine, group: RunGroup, sharing: int) -> float:
     if engine.name == "cuda":
         network, count = group.network, min(settings.batch, settings.n_train)
         count *= max(1, min(CARD_STEPS, CARD_VALUES // (count * network.inputs * network.grid**2)))
-        copies = max(1, min(sharing, engine.free_bytes() // (2 * group.bytes_on(engine))))
+        copies = max(1, min(sharing, CARD_GROUPS, engine.free_bytes() // (2 * group.bytes_on(engine))))
     data, initial = made_up_data(network, count), [initial_state(network, 0)] * runs
     trainers = [engine.trainer(network, settings, data, initial, Progress()) for _ in range(copies)]
     orders, rates = np.tile(np.arange(count), (runs, 1)), np.full((-(-count // settings.batch), 3, 3), 1e-4)

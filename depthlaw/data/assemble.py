@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -49,7 +50,18 @@ def assemble(name: str, source: object, pieces: Sequence[Piece], ledger: Ledger)
         enlarged_from=ledger.enlarged_from,
         fit=ledger.framing.fit,
         orders=_orders(pieces),
+        origins=np.concatenate(list(map(_origins, pieces))),
     )
+
+
+def _origins(piece: Piece) -> np.ndarray:
+    origins = np.full((len(piece), 2), None)
+    if piece.images.dtype == object:
+        origins[:, 0] = ["/".join(file.route) for file in piece.images]
+    else:
+        origins[:, 0] = Path(piece.images_source or piece.source).name
+        origins[:, 1] = np.arange(len(piece)) if piece.places is None else piece.places
+    return origins
 
 
 def _orders(pieces: Sequence[Piece]) -> np.ndarray:

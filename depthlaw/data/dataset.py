@@ -43,6 +43,8 @@ class Dataset:
     """How photos of another shape are brought to these images' shape: see `Framing`."""
     orders: np.ndarray | None = None
     """[image, order]: its rank when sorted by row, by path and by name. None if the source had no useful order."""
+    origins: np.ndarray | None = None
+    """[image, 2]: the path of its file within the data and None, or else the name of its array and its row there."""
     derived: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
     """A cache of what is slow to compute from the images, such as a pretrained network's features."""
 
@@ -52,9 +54,16 @@ class Dataset:
     def only(self, indices: np.ndarray) -> "Dataset":
         test = None if self.official_test is None else self.official_test[indices]
         groups, sure = (None if each is None else by_key(each[indices]) for each in (self.groups, self.sure_groups))
-        orders = None if self.orders is None else self.orders[indices]
+        orders, origins = (None if each is None else each[indices] for each in (self.orders, self.origins))
         chosen = {"images": self.images[indices], "labels": self.labels[indices]}
-        return replace(self, **chosen, official_test=test, groups=groups, sure_groups=sure, orders=orders)
+        return replace(
+            self, **chosen, official_test=test, groups=groups, sure_groups=sure, orders=orders, origins=origins
+        )
+
+    def name_of(self, image: int) -> str:
+        """Says where a user finds an image."""
+        source, row = (self.name, image) if self.origins is None else self.origins[image]
+        return str(source) if row is None else f"{source} {row}"
 
     @property
     def is_test(self) -> np.ndarray:

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +37,7 @@ class Piece:
     images_source: str | None = None
     """Where the images alone came from, if `source` also names a separate array of labels."""
     places: np.ndarray | None = None
-    """Where each image lies in the dataset that it was drawn from, if it was drawn out of order."""
+    """Where each image lies in the dataset that it was drawn from, unless that is simply its row here."""
 
     def __post_init__(self) -> None:
         if not self.images.ndim or not self.images.size:
@@ -52,7 +53,8 @@ class Piece:
     def only(self, kept: np.ndarray) -> "Piece":
         if kept.all():
             return self
-        return replace(self, **{key: each[kept] for key, each in vars(self).items() if isinstance(each, np.ndarray)})
+        arrays = {key: each[kept] for key, each in vars(self).items() if isinstance(each, np.ndarray)}
+        return replace(replace(self, places=np.flatnonzero(kept)), **dict[str, Any](arrays))
 
 
 def same_role(role: Role, count: int) -> np.ndarray:

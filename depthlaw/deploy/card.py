@@ -145,6 +145,18 @@ class Model:
     examples: tuple[Example, ...] = ()
     """These are the trained model's own answers. A model that was read from an exported file has none."""
 
+    def at_temperature(self, temperature: float) -> "Model":
+        """Returns the model with its logits divided by the temperature."""
+        changes: dict[str, object] = {"temperature": temperature, "format": 4}
+        if isinstance(run := self.card.origin, SweptRun) and run.fingerprint:
+            scaled = tuple(tuple(logit / temperature for logit in logits) for logits in run.fingerprint)
+            changes["origin"] = run.model_copy(update={"fingerprint": scaled})
+        examples = (
+            Example(images, answers if answers.ndim == 1 else answers / temperature)
+            for images, answers in self.examples
+        )
+        return replace(self, card=self.card.model_copy(update=changes), examples=tuple(examples))
+
     def layers(self) -> Layers | None:
         """Returns the model as layers, which need no PyTorch, or None if it exists only as a PyTorch module."""
         if isinstance(origin := self.card.origin, SweptRun):

@@ -15,6 +15,7 @@ from depthlaw.data.unlabelled import Intake, open_images
 from depthlaw.deploy.card import Card, Model
 from depthlaw.deploy.checkpoints import of_checkpoint
 from depthlaw.deploy.found import model_in
+from depthlaw.deploy.mixups import mixup_notes, sample_size
 from depthlaw.deploy.onnx_files import OnnxModel, as_function
 from depthlaw.deploy.safetensors_files import read_safetensors
 from depthlaw.errors import DepthlawError
@@ -97,7 +98,8 @@ def predict(
     with open_images(data, reading, card.shape, card.classes, card.fit) as images:
         names, best, probabilities = images.names(), np.empty(len(images), int), np.empty(len(images))
         every = np.empty((len(images), len(card.classes))) if all_classes else None
-        brightness = np.empty(len(images))
+        brightness, every_nth = np.empty(len(images)), -(-len(images) // sample_size(card.shape))
+        sample, its_logits = list[np.ndarray](), list[np.ndarray]()
         for numbers, batch in images.batches(intake):
             brightness[numbers] = batch.mean(axis=(1, 2, 3))
             logits = logits_of(batch).astype(float)
@@ -106,12 +108,15 @@ def predict(
                     f"the model's logits are NaN or infinite for image {names[broken[0]]}, so it has no class. Check "
                     "that image, or export the model again if its file was altered."
                 )
+            if (is_sampled := numbers % every_nth == 0).any():
+                sample.append(batch[is_sampled])
+                its_logits.append(logits[is_sampled])
             chances = softmax(logits, axis=1)
             best[numbers], probabilities[numbers] = logits.argmax(axis=1), chances.max(axis=1)
             if every is not None:
                 every[numbers] = chances
     labels, notes = _in_the_models_names(images.labels(), card)
-    notes += intake.pixels.unlike(brightness)
+    notes += intake.pixels.unlike(brightness) or mixup_notes(logits_of, sample, its_logits)
     return Predictions(
         names, [card.classes[at] for at in best], probabilities, labels, [*images.notes(), *notes], card.classes, every
     )

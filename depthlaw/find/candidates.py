@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from depthlaw.data.averaging import resizing_macs
 from depthlaw.errors import DepthlawError
 from depthlaw.model.family import Guide
+from depthlaw.model.widths import narrowest
 from depthlaw.search.base import Place, Setup
 from depthlaw.settings.goal import Budget
 from depthlaw.settings.recipe import MAX_GRID
@@ -54,7 +55,7 @@ class Depths:
 
     setup: Setup
     budget: Budget | None = None
-    """This matters only for a model of a fixed width, since any other is made as wide as the budget allows."""
+    """A model that has a target is made to fit this later, so only its narrowest form has to."""
 
     @property
     def guide(self) -> Guide:
@@ -68,7 +69,11 @@ class Depths:
                 raise  # a fault of the user's module, which is named before anything trains
             return False  # deeper than the module can be built, or so shallow that its width is past a limit
         resizing = resizing_macs(self.setup.dataset.images.shape[1:], grid)
-        return network.channels > 0 and (not self.budget or self.budget.allows(network, resizing))
+        if not (self.budget and network.channels):
+            return network.channels > 0
+        if self.setup.training.macs_target:
+            return self.budget.fits_device(narrowest(network))
+        return self.budget.allows(network, resizing)
 
     def first(self, grid: int) -> list[int]:
         """Lists the depths that give a grid its first curve, with the likeliest to be good first."""
@@ -82,4 +87,4 @@ class Depths:
         for grid in reversed(grids):
             if depths := self.first(grid):
                 return grid, depths[0]
-        raise DepthlawError("no model is within the budget. Raise --max-macs or --max-values, or lower --grids.")
+        raise DepthlawError("no model is within the budget. Raise it, or lower --grids.")

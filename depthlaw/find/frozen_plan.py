@@ -57,7 +57,7 @@ class FrozenPlanner(Planner):
         return (top // 2, top) if top // 2 >= smallest else (top,)
 
     def search_plan(self, seconds: float) -> SearchPlan:
-        depths = Depths(self._short_on(self.usable), self.request.budget())
+        depths = Depths(self._short_on(self.usable), self.request)
         named = self.request.grids or self._default_grids(depths, seconds)
         if not (grids := tuple(grid for grid in named if depths.first(grid))):
             raise DepthlawError(f"not one block of {self.base.training.model} is within the budget. Raise it.")

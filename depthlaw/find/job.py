@@ -2,21 +2,26 @@
 
 import math
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
+from depthlaw.compute.card_trial import engine_for_work
 from depthlaw.compute.lone_run import LoneRun
+from depthlaw.compute.placement import find_workers
 from depthlaw.compute.training import RunGroup, Trained
 from depthlaw.compute.workers import LocalWorkers, Workers
 from depthlaw.data.splits import pool_of, set_test_aside
 from depthlaw.deploy.trained import trained_model
-from depthlaw.engines.choice import choose_engine, engine_name_for
+from depthlaw.engines.choice import engine_name_for
+from depthlaw.engines.cpu.engine import CpuEngine
+from depthlaw.engines.cuda.device import gpu_count
 from depthlaw.errors import DepthlawError
+from depthlaw.find.budget import Macs
 from depthlaw.find.candidates import Depths
 from depthlaw.find.frozen_plan import FrozenPlanner
 from depthlaw.find.handover import check_room, copy_models, score_final, store_models
 from depthlaw.find.pacing import SCORING_EPOCHS, Pacer
-from depthlaw.find.plan import FinalPlan, Planner, ShortRuns
+from depthlaw.find.plan import FinalPlan, Planner
 from depthlaw.find.recipe import common_recipe
 from depthlaw.find.search import FindSearch
 from depthlaw.run.experiment import describe_experiment
@@ -26,10 +31,10 @@ from depthlaw.search.base import Setup
 from depthlaw.settings.find import FindConfig
 from depthlaw.settings.goal import Goal
 from depthlaw.settings.options import validate
-from depthlaw.settings.recipe import family_named
+from depthlaw.settings.recipe import Recipe, family_named, usual_models
 from depthlaw.settings.sweep import Training
 from depthlaw.store.experiment import Choice, FinalRun, FindRequest, SearchPlan, Variant, stored_identity, stored_split
-from depthlaw.store.final import FOUND_MODELS, MISTAKES, SCORES, Final, files_of, final_in
+from depthlaw.store.final import FOUND_MODELS, SCORES, Final, files_of, final_in
 from depthlaw.store.folders import check_same_settings, default_folder
 from depthlaw.store.trials import Trials
 from depthlaw.support import machine
@@ -90,17 +95,23 @@ class FindJob(Runner):
         self.started, inputs = started or time.monotonic(), Inputs(flags)
         self.config = config = validate(FindConfig, {}, inputs.flags, None)
         self.deadline, self.goal = self.started + config.time, Goal(**config.model_dump(include=set(Goal.model_fields)))
-        base = self._read(inputs)
+        bases = self._read(inputs)
         self._closing = Reserves.closing + Reserves.closing_share * config.time
-        self._closing += Reserves.closing_for_a_gb * base.dataset.images.nbytes / 1e9
-        self._closing += Reserves.tracing * (base.arithmetic == "torch")
-        engine, _ = choose_engine(name := engine_name_for(base.training, config.engine))
-        with closing(LocalWorkers(engine, config.jobs or machine.cores(), {}, name)) as local:
-            kind = FrozenPlanner if base.training.family.is_frozen else Planner
-            self.planner = kind(base, FindRequest(**config.model_dump(include=set(FindRequest.model_fields))), local)
+        self._closing += Reserves.closing_for_a_gb * bases[0].dataset.images.nbytes / 1e9
+        self._closing += Reserves.tracing * (bases[0].arithmetic == "torch")
+        name, request = (
+            engine_name_for(bases[0].training, config.engine),
+            config.model_dump(include=set(FindRequest.model_fields)),
+        )
+        with closing(self._this_machine(name, bases[-1], FindRequest(**request))) as local:
+            self.planner = self._planner(bases, FindRequest(**request), local)
             trials = self._open(self.planner.search_plan(self.training_seconds()))
             assert trials.experiment and trials.experiment.search
             plan = trials.experiment.search
+            if plan.training.model != self.planner.base.training.model:  # a stored search goes on with its family
+                self.planner = self._planner(
+                    [each for each in bases if each.training.model == plan.training.model], plan.request, local
+                )
             setup = self.planner.searching(plan.training)
             setup.check_grid(plan.grids[-1])
             self._search_seconds = self._seconds_to_search(setup, plan, trials)
@@ -108,22 +119,51 @@ class FindJob(Runner):
         super().__init__(FindSearch(setup, plan, self.goal, self.search_time_left), trials, config)
         check_room(self.folder)
 
-    def _read(self, inputs: Inputs) -> Setup:
-        """Reads the data, and returns the setup that all the runs share."""
+    def _read(self, inputs: Inputs) -> list[Setup]:
+        """Reads the data. Returns the setup that all the runs would share, for each family that may be chosen."""
         config, deadline = self.config, self.deadline - Reserves.after_reading
-        dataset = inputs.dataset(config, deadline, family_named(config.model).guide.photo_side)
+        models = [config.model] if config.model else usual_models()
+        dataset = inputs.dataset(config, deadline, family_named(models[0]).guide.photo_side)
         split = config.split or stored_split(config.out) or "separated"
         pool = pool_of(dataset, split, deadline)
-        labels = dataset.labels[pool.order[: set_test_aside(dataset, split)[0]]]
-        base = inputs.setup(config, validate(Training, common_recipe(config, labels), {"split": split}, None))
+        labels, is_colour = (
+            dataset.labels[pool.order[: set_test_aside(dataset, split)[0]]],
+            dataset.images.shape[3] == 3,
+        )
+        recipes = (common_recipe(config, model, labels, is_colour) for model in models)
+        bases = [inputs.setup(config, validate(Training, recipe, {"split": split}, None)) for recipe in recipes]
         for grid in config.grids or ():
-            base.check_grid(grid)
+            bases[0].check_grid(grid)
         if self.time_left() < Reserves.after_reading:
             raise DepthlawError(
                 f"reading {dataset.name} took {duration(self.elapsed())}, which leaves no time to train. "
                 "Give more --time."
             )
-        return base
+        return bases
+
+    def _this_machine(self, name: str, base: Setup, request: FindRequest) -> LocalWorkers:
+        """Returns the workers of the final run. With `auto`, a GPU first has to match the CPU and to beat it."""
+        jobs, runs = self.config.jobs or machine.cores(), []
+        if name == "auto" and gpu_count():
+            with closing(LocalWorkers(CpuEngine(), jobs, {})) as cpu:
+                runs.append(Planner(base, request, cpu).typical_run(Macs.first_timed))
+        engine, self._unused_gpu = engine_for_work(name, runs, jobs)
+        return LocalWorkers(engine, jobs, {}, name)
+
+    def _planner(self, bases: list[Setup], request: FindRequest, local: LocalWorkers) -> Planner:
+        """Returns the planner of the first family that fits the budget and has time to lead, or else of the last."""
+        for base in bases[:-1]:
+            with suppress(DepthlawError):  # the last family says what is wrong, if it cannot do better
+                if (planner := Planner(base, request, local)).has_time_to_lead(self.training_seconds()):
+                    return planner
+        return (FrozenPlanner if bases[-1].training.family.is_frozen else Planner)(bases[-1], request, local)
+
+    def workers(self) -> tuple[Workers, str | None]:
+        """The short runs take the engine that was timed for them, on any cluster or several GPUs that there are."""
+        timed = self.planner.local.engine.name if self.where.engine == "auto" and gpu_count() else self.where.engine
+        where = self.where if self.where.scheduler else self.where.model_copy(update={"engine": timed})
+        workers, unused_gpu = find_workers(where, self.datasets, [setup.settings for setup in self.search.setups])
+        return workers, self._unused_gpu or unused_gpu
 
     def _open(self, plan: SearchPlan) -> Trials:
         """Opens the folder. It goes on with a stored search of the same request, unless this plan is much larger."""
@@ -131,24 +171,29 @@ class FindJob(Runner):
         rates = self.planner.guide.rates
         setups, tune = [setup.changed(lr=rate) for rate in rates] or [setup], "lr" if rates else None
         asked = {
-            "format": max(3, setup.settings.format()),
+            "format": 4,
             "named_grids": config.grids or (),
             "goal": goal,
             "stopped": "time",
             "search": plan,
         }
         wanted = describe_experiment(setups, [], tune, None, None, found=True).model_copy(update=asked)
-        named = {"model": setup.settings.model if "model" in config.changed() else None}
+        named = {"model": setup.settings.model if config.model else None}
         folder = config.out or default_folder(f"find-{setup.dataset.name}", named, wanted.identity(), stored_identity)
         check_same_settings(folder, stored_identity(folder), wanted.identity())
         trials = Trials(folder)
         if earlier := trials.experiment:
             stored = earlier.search
-            if stored and stored.request == plan.request and _work(plan) < Replacing.search * _work(stored):
+            is_same = stored and stored.request == plan.request and self._is_wanted(stored.training)
+            if stored and is_same and _work(plan) < Replacing.search * _work(stored):
                 wanted = earlier.model_copy(update={"goal": goal, "stopped": "time"})
             wanted = wanted.model_copy(update={"finals": earlier.finals})
         trials.experiment = wanted
         return trials
+
+    def _is_wanted(self, stored: Recipe) -> bool:
+        """Says whether a stored recipe has the family that was asked for. One that the user did not name may differ."""
+        return not self.config.model or stored.family.name == self.planner.base.training.family.name
 
     def _seconds_to_search(self, setup: Setup, plan: SearchPlan, trials: Trials) -> float:
         """Returns the search's share of the time, less what its stored runs took. Stated epochs must fit the rest."""
@@ -156,9 +201,9 @@ class FindJob(Runner):
         folders = [name for each in trials.experiment.variants for name in each.folders() if name in trials.studies]
         spent = sum(run.seconds for name in folders for run in trials.studies[name].runs.values())
         left = self.training_seconds()
-        seconds = ShortRuns.share * left - spent / self.planner.local.slots()
+        seconds = self.planner.search_share * left - spent / self.planner.local.slots()
         if epochs := self.config.epochs:
-            final = self.planner.final_plan(setup, Depths(setup).likeliest_place(plan.grids), left - seconds)
+            final = self.planner.final_plan(setup, Depths(setup, self.goal).likeliest_place(plan.grids), left - seconds)
             pace = self.planner.seconds_for_a_pass(final.setup, final.place, alone=True)
             if (needed := pace * (epochs + SCORING_EPOCHS) * self.planner.usable) > 0.9 * left:
                 raise DepthlawError(
@@ -255,7 +300,7 @@ class FindJob(Runner):
         if run.status != "ok":
             raise DepthlawError(f"the final run, {run.key}, diverged. Give fewer --epochs, or another --model.")
         model = trained_model(lone.engine, lone.group, setup.dataset, lone.data, run, trained.state, self.goal)
-        scores, mistakes = score_final(model, trained, lone.group.network, setup.dataset, self.planner.local.jobs)
+        model, scores, files = score_final(model, trained, lone.group.network, setup.dataset, self.planner.local.jobs)
         manifest = setup.manifest.model_copy(update={"settings": run.settings})
         study = trials.study(manifest, setup.dataset, name=setup.name)
         trials.begin(study, None, setup.source)
@@ -263,8 +308,8 @@ class FindJob(Runner):
         folder = files_of(study, run)
         if lacking := store_models(model, folder):
             watcher.note(lacking)
-        if mistakes:
-            write_atomically(folder / MISTAKES, mistakes)
+        for name, content in files.items():
+            write_atomically(folder / name, content)
         write_atomically(folder / SCORES, scores.model_dump_json() + "\n")
         request, could_go_on = self.planner.request, plan.could_be_larger or run.settings.epochs < plan.most_epochs
         record = FinalRun(
@@ -284,7 +329,9 @@ class FindJob(Runner):
             return None
         if tuple(earlier.scores.recall) != self.search.setup.dataset.classes:
             return None  # its model gives names that the classes no longer have
-        before = earlier.study.manifest.network(*earlier.run.key[:2])
+        if not self._is_wanted(earlier.run.settings):
+            return None
+        before = earlier.network
         is_same_arm = (before.grid, before.depth) == (group.network.grid, group.network.depth)
         share = Replacing.final_run if is_same_arm else Replacing.final_run_elsewhere
         done = earlier.run.settings.epochs * earlier.run.settings.n_train * before.macs

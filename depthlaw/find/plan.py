@@ -12,10 +12,10 @@ import numpy as np
 from depthlaw.compute.estimate import finish_time, time_groups
 from depthlaw.compute.training import RunGroup
 from depthlaw.compute.workers import LocalWorkers
-from depthlaw.data.averaging import resizing_macs
 from depthlaw.data.splits import pool_of, set_test_aside
 from depthlaw.errors import DepthlawError
-from depthlaw.find.candidates import Depths, UsualGrids, usual_grids
+from depthlaw.find.budget import Macs, Widths, within
+from depthlaw.find.candidates import Depths, UsualGrids
 from depthlaw.find.pacing import SCORING_EPOCHS
 from depthlaw.find.recipe import is_likely_to_memorise, with_its_rate
 from depthlaw.model.sizing import batch_for
@@ -32,7 +32,9 @@ class ShortRuns:
     """How the runs of the search are sized. A pass is one image that is trained on once."""
 
     share = 1 / 3
-    """Together they take this share of the time."""
+    """Together they take this share of the time, or on `many_images` the share that the family asks for."""
+    many_images = 5000
+    """On fewer, a longer final run gains little."""
     training_share = 0.85
     """Each trains for this share of its time, and is scored in the rest."""
     held_out = (1000, 10_000)
@@ -58,16 +60,6 @@ class LongRun:
     """With no flips or shifts a longer run only overfits, so it stops at `good_passes`, within these bounds."""
 
 
-class Macs:
-    """The bounds on a model's MACs when only the time decides them."""
-
-    least, most = 200_000, 10**9
-    for_an_image = 100_000
-    """More than this for each training image, or for each pixel of one, would be wasted."""
-    first_timed = 2_000_000
-    """The search for the width that the time allows starts here."""
-
-
 def runs_planned(grids: int, is_tuned: bool) -> int:
     """Counts the short runs that there must be time for: some at each grid, more to tune it, and some to decide."""
     return (6 + 8 * is_tuned) * grids + 18
@@ -83,11 +75,6 @@ class FinalPlan(NamedTuple):
 
     def group(self) -> RunGroup:
         return group_at(self.setup, self.place)
-
-
-def within(value: float, bounds: tuple[int, int]) -> int:
-    """Returns the value to two digits, within the bounds. If they cross, the upper one holds."""
-    return min(bounds[1], max(bounds[0], int(float(f"{value:.2g}"))))
 
 
 def group_at(setup: Setup, place: Place) -> RunGroup:
@@ -107,7 +94,7 @@ def _affordable(bounds: tuple[int, int], seconds_with: Callable[[int], float], a
 class Planner:
     def __init__(self, base: Setup, request: FindRequest, local: LocalWorkers) -> None:
         """`base` has the settings that every run shares. `local` stands for this machine, and is only timed."""
-        self.base, self.request, self.local, dataset = base, request, local, base.dataset
+        self.request, self.local, dataset = request, local, base.dataset
         self.shape, self.pool = dataset.images.shape[1:], pool_of(dataset, base.training.split)
         self.usable, self.test = set_test_aside(dataset, base.training.split)
         self.has_own_test = self.usable == len(self.pool)
@@ -118,36 +105,33 @@ class Planner:
             raise DepthlawError(
                 f"{dataset.name} has too few different images to train on, choose with and test on. Add images."
             )
+        self.widths = Widths(base, request, self.usable)
+        self.base = self.widths.base
+        self.search_share = self.guide.search_share if self.usable >= ShortRuns.many_images else ShortRuns.share
+
+    def typical_run(self, most: int = Macs.most) -> RunGroup:
+        """Returns a run on all the images at the likeliest place, as wide as the budget and `most` MACs allow."""
+        macs = min(most, self.widths.most_macs(self.request.grids or ()))
+        setup = self.widths.filling(self._on_all_images(self.base).changed(batch=batch_for(self.usable, 30)), macs)
+        return group_at(setup, self.widths.likeliest_place(setup, macs))
+
+    def has_time_to_lead(self, seconds: float) -> bool:
+        """Says whether the family's usual depth fits the budget, and could train long enough to beat the next one."""
+        group = self.typical_run()
+        passes = (1 - self.search_share) * seconds / self._pace(group, alone=True)
+        return group.network.depth == self.guide.first_depths[0] and passes >= self.guide.passes_to_lead
 
     def seconds_for_a_pass(self, setup: Setup, place: Place, alone: bool) -> float:
-        """Estimates the time to train on one image, with one core, or `alone` with all that the run can use."""
-        group, before = group_at(setup, place), np.array([time.monotonic(), time.process_time()])
-        seconds = time_groups(self.local.engine_for, [group])
+        return self._pace(group_at(setup, place), alone)
+
+    def _pace(self, group: RunGroup, alone: bool) -> float:
+        """Estimates the time to train on one image: `alone` on the machine, or beside as many runs as it takes."""
+        before = np.array([time.monotonic(), time.process_time()])
+        seconds = time_groups(self.local.engine_for, [group], 1 if alone else self.local.slots())
         self._clocks += [time.monotonic(), time.process_time()] - before
         if self.local.engine_for(group).name == "cpu":  # a timed step is too short to show other programs' load
             seconds[0] *= max(1, self._clocks[0] / self._clocks[1])
         return finish_time(seconds, self.local.jobs, self.local.most_cores(group) if alone else 1) / group.passes
-
-    def _most_macs(self, grids: Sequence[int]) -> int:
-        """Returns what the budget leaves for the network, once the images are resized to any of these grids."""
-        if not self.request.max_macs:
-            return within(Macs.for_an_image * min(self.usable, self.shape[0] * self.shape[1]), (Macs.least, Macs.most))
-        resizing, grid = max(((resizing_macs(self.shape, grid), grid) for grid in grids), default=(0, 0))
-        if resizing >= self.request.max_macs:
-            raise DepthlawError(
-                f"no model is within the budget, since resizing the images to {grid}x{grid} takes {resizing:,} "
-                "multiplies. Raise --max-macs, or give --grids that divide the images' sides."
-            )
-        return self.request.max_macs - resizing
-
-    def _grids(self, macs: int | None) -> Sequence[int]:
-        """Returns the user's grids, or else the usual ones that are larger than any shift that the user gave."""
-        usual = usual_grids(self.shape, self.guide, macs)
-        return self.request.grids or [grid for grid in usual if grid > self.base.training.shift] or usual[-1:]
-
-    def _filling(self, setup: Setup, macs: int) -> Setup:
-        """Returns the setup with models that are as wide as these MACs and the budget for values allow."""
-        return setup.changed(channels=None, macs_target=macs, values_target=self.request.max_values)
 
     def _short(self, passes: float) -> Setup:
         """Returns the setup of a short run that sees about so many images."""
@@ -171,41 +155,47 @@ class Planner:
 
     def _seconds_to_train(self, grids: Sequence[int], seconds: float) -> float:
         """Returns how long one short run may train, if the whole `find` has so many seconds."""
-        for_a_run = ShortRuns.share * seconds * self.local.slots() / runs_planned(len(grids), bool(self.guide.rates))
+        for_a_run = self.search_share * seconds * self.local.slots() / runs_planned(len(grids), bool(self.guide.rates))
         return ShortRuns.training_share * for_a_run
 
     def _short_macs(self, setup: Setup, seconds: float) -> int:
         """Returns the MACs of the short runs, which are the budget's unless the time is too short for that."""
         request, named = self.request, self.request.grids or ()
-        most = self._most_macs(named)
-        allowed = self._seconds_to_train(self._grids(most), seconds) / (setup.settings.epochs * setup.settings.n_train)
-        if request.max_macs:
+        most = self.widths.most_macs(named)
+        allowed = self._seconds_to_train(self.widths.grids(most), seconds) / (
+            setup.settings.epochs * setup.settings.n_train
+        )
+        if request.max_macs or request.is_for_a_device():
             allowed *= ShortRuns.budget_slack
         elif request.epochs:
-            allowed = min(allowed, (1 - ShortRuns.share) * seconds / (request.epochs * self.usable))
+            allowed = min(allowed, (1 - self.search_share) * seconds / (request.epochs * self.usable))
 
         def seconds_with(macs: int) -> float:
-            filled = self._filling(setup, macs)
-            return self.seconds_for_a_pass(filled, Depths(filled).likeliest_place(self._grids(macs)), alone=False)
+            filled = self.widths.filling(setup, macs)
+            return self.seconds_for_a_pass(filled, self.widths.likeliest_place(filled, macs), alone=False)
 
         least = max(Macs.least, 64 * self.shape[2] * max(named, default=0) ** 2)  # for a few channels
         macs = _affordable((least, most), seconds_with, allowed)
         # Short runs that are too narrow for a usual grid would rule it out, so they are made wider and shorter.
         for_a_usual_grid = (self.guide.macs_for_a_pixel or 0) * min(UsualGrids.largest, *self.shape[:2]) ** 2
         macs = max(macs, min(for_a_usual_grid, LongRun.budget_slack * macs))
-        return min(macs, self._most_macs(self._grids(macs)))
+        return min(macs, self.widths.most_macs(self.widths.grids(macs)))
 
     def search_plan(self, seconds: float) -> SearchPlan:
         """Plans the short runs of a `find` that has this long for all its work."""
         setup, macs = self._short(min(ShortRuns.good_passes, ShortRuns.epochs[1] * self.usable)), None
-        if not self.guide.channels or self.request.max_macs or self.request.max_values:
-            setup = self._filling(setup, macs := self._short_macs(setup, seconds))
-        place = (depths := Depths(setup)).likeliest_place(self._grids(macs))
-        grids = tuple(grid for grid in self._grids(macs) if depths.first(grid))
+        if not self.guide.channels or self.request.limited():
+            setup = self.widths.filling(setup, macs := self._short_macs(setup, seconds))
+        place = (depths := Depths(setup, self.request)).likeliest_place(self.widths.grids(macs))
+        grids = tuple(grid for grid in self.widths.grids(macs) if depths.first(grid))
         works = [group_at(setup, (grid, depth)).work for grid in grids for depth in depths.first(grid)]
         pace = self.seconds_for_a_pass(setup, place, alone=False) * mean(works) / group_at(setup, place).work
         setup = self._short(self._seconds_to_train(grids, seconds) / pace)
-        training = (self._filling(setup, macs) if macs else setup).training
+        setup = self.widths.filling(setup, macs) if macs else setup
+        if self.request.max_flash:  # every depth and grid then gets as many values as the likeliest has room for
+            widest = self.typical_run().network.values
+            setup = setup.changed(values_target=min(widest, self.request.max_values or widest))
+        training = setup.training
         return SearchPlan(request=self.request, grids=grids, training=training)
 
     def _on_all_images(self, short: Setup) -> Setup:
@@ -215,19 +205,19 @@ class Planner:
 
     def _widened(self, setup: Setup, place: Place, allowed: float) -> tuple[Setup, bool]:
         """Widens the model as far as a pass may take `allowed` seconds, and says whether time limited it."""
-        request, least, most = self.request, setup.training.macs_target, self._most_macs(place[:1])
+        request, least, most = self.request, setup.training.macs_target, self.widths.most_macs(place[:1], place)
         if not least:
             return setup, False
         is_measured = setup.training.family.is_measured
-        while most > least and not is_measured and not Depths(self._filling(setup, most)).fits(*place):
+        while most > least and not is_measured and not Depths(self.widths.filling(setup, most)).fits(*place):
             most = max(least, most // 2)  # a shallow network reaches the limit on channels first
         if request.max_macs:
             allowed = math.inf if request.epochs else allowed * LongRun.budget_slack
 
         def seconds_with(macs: int) -> float:
-            return self.seconds_for_a_pass(self._filling(setup, macs), place, alone=True)
+            return self.seconds_for_a_pass(self.widths.filling(setup, macs), place, alone=True)
 
-        widened = self._filling(setup, macs := _affordable((least, most), seconds_with, allowed))
+        widened = self.widths.filling(setup, macs := _affordable((least, most), seconds_with, allowed))
         return widened, macs < most and widened.network(*place).macs > macs / 2  # or else the values limit it
 
     def final_plan(self, short: Setup, place: Place, seconds: float) -> FinalPlan:

@@ -15,9 +15,11 @@ UNEVEN = 3
 """Classes are uneven if the commonest has over this many times the images of the rarest."""
 
 
-def common_recipe(config: FindConfig, labels: np.ndarray) -> dict[str, Any]:
+def common_recipe(config: FindConfig, model: str, labels: np.ndarray, is_colour: bool) -> dict[str, Any]:
     """Returns the settings that the short runs and the final run share. `labels` are those outside the test part."""
-    counts, recipe = np.unique(labels, return_counts=True)[1], dict(family_named(config.model).guide.recipe)
+    counts, recipe = np.unique(labels, return_counts=True)[1], {**family_named(model).guide.recipe, "model": model}
+    if is_colour and recipe.get("flip"):
+        recipe["light"] = True
     metric = config.metric or ("balanced" if counts.max() > UNEVEN * counts.min() else "accuracy")
     if metric == "balanced" and "label_smoothing" in recipe:
         # With balance, what smoothing gives to a rare class is multiplied by its rarity, and must not outweigh a label.

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import combinations
 from typing import Literal
 
 from depthlaw.analysis.currencies import recommend
@@ -29,12 +30,13 @@ class Tuning:
     """It takes about this many runs to tune a depth."""
 
 
-class Flips:
-    """How flips are tried against none."""
+class Switches:
+    """How each of these ways of changing the training images is tried against doing without it."""
 
+    settings = ("flip", "light")
     seeds = 2
     harm = 1.2
-    """They are dropped if they raise the short runs' errors by this factor. Less harm does not last in a long run."""
+    """One is dropped if it raises the short runs' errors by this factor. Less harm does not last in a long run."""
 
 
 class Prior:
@@ -71,11 +73,16 @@ class FindSearch(Search):
         guide, self.tries_each_place_once = self.depths.guide, setup.training.family.is_frozen
         """Runs of a frozen network share one pass over the images at each grid, and its seeds would agree."""
         self.tuner = Tuner("lr", {}, self._tuned_at) if guide.rates else None
-        flips = (True, False) if plan.request.flip is None and guide.recipe.get("flip") else (setup.training.flip,)
-        names = [None if self.tuner else "search" + "_flip" * flip for flip in flips]
-        self.setups = [replace(setup.changed(flip=flip), name=name) for flip, name in zip(flips, names, strict=True)]
-        self.setup = self.setups[0]
-        """The setup whose runs make the curves. It has flips until they are seen to do harm."""
+        self.switches = [key for key in Switches.settings if getattr(setup.training, key)]
+        self.switches = [key for key in self.switches if getattr(plan.request, key) is None]
+        self._setups = {
+            off: self._named(setup.changed(**dict.fromkeys(off, False)))
+            for count in range(len(self.switches) + 1)
+            for off in combinations(self.switches, count)
+        }
+        self.setups = list(self._setups.values())
+        self.dropped: tuple[str, ...] = ()
+        """The switches that were seen to do harm."""
         # The largest grid is the likeliest to win, but with a rate to tune the smallest gives an answer soonest.
         grids = plan.grids if self.tuner else plan.grids[::-1]
         self.first = [(grid, depth) for grid in grids for depth in self.depths.first(grid)]
@@ -84,21 +91,26 @@ class FindSearch(Search):
         self.arms: list[Arm] = []
         self.outlook: Outlook | None = None
 
+    def _named(self, setup: Setup) -> Setup:
+        used = [key for key in Switches.settings if getattr(setup.training, key)]
+        return replace(setup, name=None if self.tuner else "_".join(["search", *used]))
+
     @property
-    def dropped_flips(self) -> bool:
-        return self.setup is not self.setups[0]
+    def setup(self) -> Setup:
+        """The setup whose runs make the curves."""
+        return self._setups[self.dropped]
 
     def is_out_of_time(self) -> bool:
         return self.time_left() <= 0
 
     def propose(self, trials: Trials, capacity: Capacity) -> Proposal:
-        flip_trials = self._try_flips(trials)
+        switch_trials = self._try_switches(trials)
         self._asked(trials)
         series = self.look(trials)
         for place, runs in series.runs.items() if series else ():
             self.seeds[place] = max(runs[-1].seed + 1, self.seeds.get(place, 0))
-        if not all(trial.run_in(trials) for trial in flip_trials):
-            return Proposal(flip_trials, [])
+        if not all(trial.run_in(trials) for trial in switch_trials):
+            return Proposal(switch_trials, [])
         proposal, wanted = self._asked(trials), capacity.groups + 1  # one waits, so that no core does
         while _groups_to_train(proposal, trials, capacity) < wanted and (pick := self._pick(series, self.time_left())):
             self.seeds[pick] = self.seeds.get(pick, 0) + self._seeds_to_add(pick, series, capacity)
@@ -138,15 +150,17 @@ class FindSearch(Search):
         rate = next((each.value for each in choices if (each.grid, each.depth) == place), self.setup.training.lr)
         return self.setup.changed(lr=rate)
 
-    def _try_flips(self, trials: Trials) -> list[Trial]:
-        """Returns the trials that compare flips with none, and follows their outcome once they are all stored."""
-        if len(self.setups) == 1:
+    def _try_switches(self, trials: Trials) -> list[Trial]:
+        """Returns the trials that compare each switch with none, and follows their outcome once they are all stored."""
+        if not self.switches:
             return []
-        wanted = [Trial(setup, RunKey(*self.first[0], seed)) for seed in range(Flips.seeds) for setup in self.setups]
+        setups = [self._setups[off] for off in ((), *zip(self.switches, strict=True))]
+        wanted = [Trial(setup, RunKey(*self.first[0], seed)) for seed in range(Switches.seeds) for setup in setups]
         if all(runs := [trial.run_in(trials) for trial in wanted]):
             errors = [1 - ((run and run.score) or 0) for run in runs]
-            one_image = 1 / self.setup.settings.n_test
-            self.setup = self.setups[sum(errors[::2]) > Flips.harm * sum(errors[1::2]) + one_image]
+            with_all, *without = (sum(errors[at :: len(setups)]) for at in range(len(setups)))
+            floors = (Switches.harm * each + 1 / self.setup.settings.n_test for each in without)
+            self.dropped = tuple(key for key, floor in zip(self.switches, floors, strict=True) if with_all > floor)
         return wanted
 
     def _asked(self, trials: Trials) -> Proposal:

@@ -139,6 +139,7 @@ class ConvnetFamily(Family):
         channels=None,
         macs_for_a_pixel=700,  # with fewer, the first layers are too narrow
         wide_shift=0.125,
+        search_share=1 / 6,
     )
 
     def network(self, recipe: Recipe, grid: int, depth: int, inputs: int, classes: int) -> Convnet:

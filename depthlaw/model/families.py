@@ -20,6 +20,8 @@ FAMILIES: tuple[type[Family], ...] = (
     PretrainedFamily,
     UsersFamily,
 )
+USUAL_FAMILIES = (MobileFamily, ConvnetFamily)
+"""Unless it is told, `find` takes the first of these that has time for the `passes_to_lead` of its guide."""
 
 
 def family_of(model: str) -> Family:

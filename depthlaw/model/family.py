@@ -34,6 +34,12 @@ class Guide:
     """If this is set, the largest grid leaves a model this many MACs for each pixel. Otherwise it is at most 32."""
     wide_shift: float | None = None
     """A final run that is likely to memorise its images gets this shift."""
+    search_share: float = 1 / 3
+    """On many images, the short runs get this share of the time. It is less if they seldom change the choice."""
+    passes_to_lead: int = 0
+    """A final run that fills its budget must train on this many images in all, to beat the next usual family."""
+    for_little_flash: Sequence[Mapping[str, Any]] = ()
+    """Each of these settings has fewer parameters for its MACs than the one before, and than the recipe."""
     photo_side: int | None = None
     """Photos are read at this side, in place of the usual one."""
 

@@ -28,22 +28,26 @@ class Footprint(NamedTuple):
 
 
 class Records(NamedTuple):
-    """The bytes that one of TFLite's operators takes beside its weights and activations. They are measured."""
+    """The bytes that one of TFLite's operators takes beside its weights and activations. They are measured
+    on x86-64, whose pointers are twice as long as a microcontroller's.
+    """
 
     flash: int
     ram: int
 
 
-OF_A_MODEL = Records(flash=0, ram=0)
+OF_A_MODEL = Records(flash=720, ram=1120)
 OPERATORS = {
-    "CONV_2D": Records(0, 0),
-    "DEPTHWISE_CONV_2D": Records(0, 0),
-    "FULLY_CONNECTED": Records(0, 0),
-    "ADD": Records(0, 0),
-    "MAX_POOL_2D": Records(0, 0),
-    "AVERAGE_POOL_2D": Records(0, 0),
-    "PAD": Records(0, 0),
+    "CONV_2D": Records(292, 256),
+    "DEPTHWISE_CONV_2D": Records(280, 320),
+    "FULLY_CONNECTED": Records(260, 256),
+    "ADD": Records(116, 192),
+    "MAX_POOL_2D": Records(128, 160),
+    "AVERAGE_POOL_2D": Records(160, 96),
+    "PAD": Records(244, 96),
 }
+PLANNING_BYTES = 176
+"""Before it runs anything, TFLite Micro needs this much for each operator where the activations will lie."""
 
 
 class UnwritableError(ValueError):
@@ -91,6 +95,8 @@ def activation_bytes(operations: Sequence[Operation]) -> int:
             lives.append([layer.input.channels * side**2, step, step := step + 1])
         for read in reads:
             lives[read][2] = step
+        if isinstance(layer, PlainConvolution) and layer.size > 1:  # CMSIS-NN unrolls two windows in 16 bits
+            lives.append([4 * layer.fan_in, step, step])
         numbers.append(len(lives))
         lives.append([layer.output.size, step, step])
     placed: list[tuple[int, int, int, int]] = []
@@ -109,7 +115,7 @@ def footprint_of(layers: Sequence[Layer]) -> Footprint:
     operations = operations_of(layers)
     names = [operator_of(each.layer) for each in operations] + ["PAD" for each in operations if padded_side(each.layer)]
     flash, ram = map(sum, zip(OF_A_MODEL, *map(OPERATORS.__getitem__, names), strict=True))
-    widths, scratch = set(), 0
+    widths = set()
     for layer, *_ in operations:
         channels = layer.output.channels
         if isinstance(layer, PlainConvolution):
@@ -117,8 +123,7 @@ def footprint_of(layers: Sequence[Layer]) -> Footprint:
             flash += _aligned(layer.fan_in * channels) + _aligned(4 * channels) + 8 * channels
             ram += 2 * _aligned(4 * channels)
             widths.add(channels)
-            scratch = max(scratch, 4 * layer.fan_in)  # CMSIS-NN unrolls two windows in 16 bits
         elif isinstance(layer, LinearHead):
             flash += _aligned(layer.macs) + _aligned(4 * channels)
     flash += sum(8 * width + ALIGNMENT for width in widths)  # layers of one width share their zero points
-    return Footprint(_aligned(ram + activation_bytes(operations) + scratch), flash)
+    return Footprint(_aligned(ram + max(activation_bytes(operations), PLANNING_BYTES * len(names))), flash)

@@ -120,6 +120,9 @@ class MobileFamily(Family):
         channels=None,
         macs_for_a_pixel=500,
         wide_shift=0.125,
+        search_share=1 / 8,
+        passes_to_lead=300_000,
+        for_little_flash=({"widening": 1.6}, {"widening": 1.3}),
     )
 
     def network(self, recipe: Recipe, grid: int, depth: int, inputs: int, classes: int) -> Mobile:

@@ -40,6 +40,11 @@ def most_channels(fits: Callable[[int], bool], limit: int) -> int:
     return fitting
 
 
+def narrowest(network: AnyNetwork) -> AnyNetwork:
+    """Returns the network with one channel in its first layer, and no `extra_parts` if it has those."""
+    return replace(network, **dict[str, Any](channels=1, **dict.fromkeys(vars(network).keys() & {"extra_parts"}, 0)))
+
+
 def share_of_targets(costs: Network | Counts, values_target: int | None, macs_target: int | None) -> float:
     """Returns the share that a network uses of whichever target it comes nearest to. It fits if that is at most 1."""
     return max(costs.values / values_target if values_target else 0, costs.macs / macs_target if macs_target else 0)

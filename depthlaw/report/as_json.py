@@ -16,6 +16,7 @@ from depthlaw.report.cautions import cautions
 from depthlaw.report.subject import Report, ReportSet
 from depthlaw.resnet.record import one_line as resnet_line
 from depthlaw.settings.goal import Budget
+from depthlaw.store.final import Final
 
 DIGITS = 6
 """The significant digits kept of fitted numbers, whose last digits depend on the machine's linear algebra."""
@@ -83,6 +84,12 @@ def _forms(findings: Findings) -> dict[str, Any]:
     return facts | ({"predictions": predictions} if predictions else {})
 
 
+def _final(final: Final) -> dict[str, Any]:
+    ram, flash = final.network.footprint or (None, None)
+    scores = final.scores.model_dump(exclude={"format", "mistakes"})
+    return scores | {"model": final.run.settings.model, "ram": ram, "flash": flash}
+
+
 def _recommendation(report: Report, arm: Arm) -> dict[str, Any]:
     facts = {"grid": arm.grid, "depth": arm.depth, "channels": arm.channels, "acc": report.scale.sign * (arm.mean or 0)}
     return facts | {"values": arm.values, "macs": arm.macs}
@@ -106,9 +113,7 @@ def describe(report: Report) -> dict[str, Any]:
         "headline": sentences.headline(report),
         "answer": sentences.answer(report),
         "recommendation": findings.recommendation and _recommendation(report, findings.recommendation),
-        **(
-            {"final": series.final.scores.model_dump(exclude={"format", "mistakes"})} if series and series.final else {}
-        ),
+        **({"final": _final(series.final)} if series and series.final else {}),
         "law": _law(findings.law),
         "enough_law": _law(findings.enough_law),
         **_forms(findings),

@@ -117,7 +117,8 @@ def _curve(report: Report, grid: float, axes: Axes, label: str, style: dict[str,
     style = style | {"linestyle": "none" if fit else "-"}
     axes.plot(curve.depths, sign * curve.means, label=label, **style)
     if fit:
-        low, middle, high = np.quantile(fit.draws, (0.025, 0.5, 0.975), axis=0)
+        possible = (-np.inf, np.inf) if report.scale.score_name else (0, 1)
+        low, middle, high = np.quantile(fit.draws, (0.025, 0.5, 0.975), axis=0).clip(*possible)
         axes.plot(fit.depths, sign * middle, color=colour)
         axes.fill_between(fit.depths, sign * low, sign * high, color=colour, alpha=0.15, linewidth=0)
         peak = findings.peaks[grid]

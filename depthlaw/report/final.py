@@ -20,7 +20,7 @@ MOST_CLASSES_IN_A_MATRIX = 40
 
 def model_sentence(final: Final) -> str:
     scores, settings = final.scores, final.run.settings
-    resizing = scores.macs - final.study.manifest.network(scores.grid, scores.depth).macs
+    resizing = scores.macs - final.network.macs
     of_resizing = f", {cost(resizing)} of them for resizing" if resizing else ""
     model, training = settings.family.describe(scores.depth, scores.epochs)
     return (

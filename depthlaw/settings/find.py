@@ -9,17 +9,20 @@ from depthlaw.settings.declare import BOOLEAN, Options, Setting
 from depthlaw.settings.goal import Goal
 from depthlaw.settings.reading import DataChoice
 from depthlaw.settings.recipe import (
+    LIGHT_HELP,
+    MODEL_HELP,
     SPLIT_HELP,
     SPLIT_NAMES,
     Dilation,
     Epochs,
     Kernel,
     Metric,
-    ModelChoice,
+    ModelName,
     Recipe,
     Shift,
     SplitName,
     family_named,
+    usual_models,
 )
 from depthlaw.settings.sweep import Grids, Out, Placement
 
@@ -40,9 +43,10 @@ class Overrides(Options):
     """The parts of the recipe that `find` chooses unless it is told."""
 
     epochs: Annotated[Epochs | None, Setting("N", "The epochs of the final run.", "as many as the time allows")] = None
-    flip: Annotated[
-        bool | None, Setting(BOOLEAN, "Mirror the training images, left to right.", "tried both ways for a convnet")
-    ] = None
+    flip: Annotated[bool | None, Setting(BOOLEAN, "Mirror the training images, left to right.", "tried both ways")] = (
+        None
+    )
+    light: Annotated[bool | None, Setting(BOOLEAN, LIGHT_HELP, "tried both ways on colour images")] = None
     shift: Annotated[
         Shift | None,
         Setting(
@@ -73,7 +77,7 @@ class FindConfig(Placement, Overrides, Goal, DataChoice):
         Setting("N...", "The sizes to shrink the images to, as sides.", "two or three that suit the images"),
     ] = None
     split: Annotated[SplitName | None, Setting(SPLIT_NAMES, SPLIT_HELP, "separated")] = None
-    model: ModelChoice = "convnet"
+    model: Annotated[ModelName | None, Setting("NAME", MODEL_HELP, "mobile or convnet, whichever suits")] = None
     kernel: Kernel = 3
     dilation: Dilation = 1
     out: Out = None
@@ -81,11 +85,11 @@ class FindConfig(Placement, Overrides, Goal, DataChoice):
     @model_validator(mode="before")
     @classmethod
     def _with_the_model_of_its_settings(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """A setting that the default model lacks, such as `kernel`, chooses the family that has it."""
-        owners = family_named(cls.model_fields["model"].default).foreign_settings
+        """A setting that the usual models lack, such as `kernel`, chooses the family that has it."""
+        owners = family_named(usual_models()[0]).foreign_settings
         return next(({"model": owners[key]} for key in values if key in owners), {}) | values
 
     def given_recipe(self) -> dict[str, Any]:
-        """Returns the model, and each other setting of a recipe that the user gave for every run."""
+        """Returns each setting of a recipe that the user gave for every run."""
         keys = self.model_fields_set & Recipe.model_fields.keys() - {"epochs"}  # which is for the final run alone
-        return self.model_dump(include={"model", *keys}, exclude_none=True)
+        return self.model_dump(include=keys, exclude_none=True)

@@ -35,6 +35,13 @@ def family_named(model: str) -> "Family":
     return family_of(model)
 
 
+def usual_models() -> list[str]:
+    """Lists the models that `find` chooses among if it is not told, in the order in which it prefers them."""
+    from depthlaw.model.families import USUAL_FAMILIES
+
+    return [kind.name for kind in USUAL_FAMILIES]
+
+
 def _odd(size: int) -> int:
     if size % 2 == 0:
         raise ValueError("must be odd")
@@ -52,19 +59,12 @@ def _pixels_or_share(shift: float) -> int | float:
     return int(shift) if shift.is_integer() else shift
 
 
-ModelChoice = Annotated[
-    Text,
-    AfterValidator(lambda model: family_named(model).model),
-    Setting(
-        "NAME",
-        "The network: stack (convolutions of one width), convnet (with pooling and batch norm), mobile (with depthwise "
-        "layers and shortcuts), resnet, plain (resnet without shortcuts), a pretrained timm/NAME, or your own "
-        "FILE.py:FUNCTION.",
-        axis=True,
-        engine=True,
-        format=2,
-    ),
-]
+MODEL_HELP = (
+    "The network: stack (convolutions of one width), convnet (with pooling and batch norm), mobile (with depthwise "
+    "layers and shortcuts), resnet, plain (resnet without shortcuts), a pretrained timm/NAME, or your own "
+    "FILE.py:FUNCTION."
+)
+ModelName = Annotated[Text, AfterValidator(lambda model: family_named(model).model)]
 Kernel = Annotated[
     Count,
     Field(le=15),
@@ -217,7 +217,7 @@ class Recipe(Options):
             format=2,
         ),
     ] = None
-    model: ModelChoice = "stack"
+    model: Annotated[ModelName, Setting("NAME", MODEL_HELP, axis=True, engine=True, format=2)] = "stack"
     kernel: Kernel = 3
     dilation: Dilation = 1
     held_out_from: Annotated[

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from depthlaw.settings.declare import as_text
 from depthlaw.settings.find import FindConfig, Overrides
 from depthlaw.settings.goal import Budget, Goal
-from depthlaw.settings.recipe import NEUTRAL, Recipe, SplitName
+from depthlaw.settings.recipe import NEUTRAL, Recipe, SplitName, usual_models
 from depthlaw.settings.sweep import RunKey, RunRange, SweepConfig, Training
 from depthlaw.store.study import EXPERIMENT, stored_settings
 from depthlaw.support.records import Record, is_absent, read_record
@@ -58,15 +58,10 @@ class Variant(Record):
         return [self.folder] if self.folder else list(dict.fromkeys(choice.folder for choice in self.choices))
 
 
-class FindRequest(Overrides):
+class FindRequest(Budget, Overrides):
     """What a user asked of `find`, as far as that decides which models are acceptable."""
 
     grids: tuple[int, ...] | None = None
-    max_values: int | None = None
-    max_macs: int | None = None
-
-    def budget(self) -> Budget:
-        return Budget(max_values=self.max_values, max_macs=self.max_macs)
 
 
 class SearchPlan(Record):
@@ -136,7 +131,8 @@ class ExperimentManifest(Record):
     def identity(self) -> dict[str, Any]:
         """What a folder has to agree in, to be added to. `find` chooses its own recipe each time."""
         if self.found:
-            return {"made by": "find"} | {key: self.shared.get(key, NEUTRAL.get(key)) for key in FIND_IDENTITY}
+            facts = {"made by": "find"} | {key: self.shared.get(key, NEUTRAL.get(key)) for key in FIND_IDENTITY}
+            return facts | ({"model": "a usual one"} if facts["model"] in usual_models() else {})
         return {"the list of axes": " ".join(self.axes), "tune": self.tune, "tuned_from": self.tuned_from} | self.shared
 
     def choices_of(self, values: dict[str, Value]) -> tuple[Choice, ...]:

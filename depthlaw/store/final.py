@@ -17,6 +17,7 @@ FOUND_MODELS = ("model.safetensors", "model.onnx")
 """The names of the model files that `find` leaves in its folder."""
 MISTAKES = "mistakes.png"
 """This has the images of a final run's `mistakes` side by side, so that no JSON file holds a user's pixels."""
+MISTAKES_CSV = "mistakes.csv"
 SCORES = "test.json"
 EARLIER_MODEL = (
     "The last find here was stopped before it had a model, so this is the one that an earlier find left. Run the last "
@@ -28,6 +29,8 @@ class Mistake(NamedTuple):
     label: str
     guess: str
     probability: float
+    name: str = ""
+    """This is the image's file or row, which results of format 3 lack."""
 
 
 class FinalScores(Record):
