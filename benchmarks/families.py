@@ -77,7 +77,7 @@ def networks_of(family: str, part: str) -> list[LayeredNetwork]:
     return odd_grids + [usual_network(family, 32, channels=channels) for channels in (12, 20, 44)]
 
 
-def _made_up_data(network: LayeredNetwork, steps: int) -> GridData:
+def made_up_data(network: LayeredNetwork, steps: int) -> GridData:
     """Returns noise with a pattern for each class, in batches that each repeat one chunk of images."""
     rng, shape = np.random.default_rng(0), (network.inputs, network.grid, network.grid)
     labels = rng.integers(0, network.classes, steps * NORM_IMAGES, np.int32)
@@ -97,7 +97,7 @@ def _trainer(form: str, network: LayeredNetwork, data: GridData, cores: int) -> 
 
 
 def time_steps(form: str, network: LayeredNetwork, steps: int, clock: Callable[[], float], cores: int = 1) -> Timing:
-    data = _made_up_data(network, steps)
+    data = made_up_data(network, steps)
     trainer, orders = _trainer(form, network, data, cores), np.arange(data.n_train, dtype=np.int32)[None]
     seconds, losses = [], []
     for rates in epoch_rates(RECIPE, data.n_train, network.features):
@@ -107,8 +107,8 @@ def time_steps(form: str, network: LayeredNetwork, steps: int, clock: Callable[[
     return Timing(min(seconds[1:]) / steps, losses)
 
 
-def check_learning(timing: Timing, ours: Timing) -> None:
-    if not (gap := abs(timing.losses[0] / ours.losses[0] - 1)) <= LOSS_TOLERANCE:
+def check_learning(timing: Timing, ours: Timing, tolerance: float = LOSS_TOLERANCE) -> None:
+    if not (gap := abs(timing.losses[0] / ours.losses[0] - 1)) <= tolerance:
         raise ValueError(f"its loss is {gap:.1%} from ours")
     if not timing.losses[-1] < timing.losses[0]:
         raise ValueError("its loss does not fall")

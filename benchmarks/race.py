@@ -1,4 +1,4 @@
-"""Races `find` against PyTorch, which gets twice the time: python -m benchmarks.race --data PATH --time 2m"""
+"""Races `find` against PyTorch, in the same time: python -m benchmarks.race --data PATH --time 2m"""
 
 import argparse
 import time
@@ -14,7 +14,6 @@ from depthlaw.settings.find import FindConfig
 from depthlaw.support import machine
 
 PEERS = {"One network": by_hand.one_network, "Optuna with pruning": by_hand.with_optuna}
-PEERS_TIME = 2
 
 
 def main() -> None:
@@ -38,7 +37,7 @@ def main() -> None:
     reading = time.monotonic() - started  # each peer pays for this, as `find` does
     for name, peer in PEERS.items():
         started = time.monotonic() - reading
-        found = peer(dataset, config.max_macs, started + PEERS_TIME * config.time)
+        found = peer(dataset, config.max_macs, started + config.time)
         model = f"depth {found.candidate.depth} at {found.candidate.grid}" + f", of {found.trials} trials" * bool(
             found.trials
         )

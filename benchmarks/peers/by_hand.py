@@ -1,4 +1,4 @@
-"""Two ways in which people get a convnet from PyTorch in a given time: one sensible network, and Optuna with pruning.
+"""Two ways in which people get `mobile` from PyTorch in a given time: one sensible network, and Optuna with pruning.
 
 Both have depthlaw's family and recipe, so only the engine and the use of the time differ from `find`.
 """
@@ -13,19 +13,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from benchmarks.peers.convnet_torch import convnet_module
+from benchmarks.peers.layers_torch import muon_and_adam, usual_module
 from depthlaw.data.dataset import Dataset
 from depthlaw.data.grids import GridData, at_grid
 from depthlaw.data.splits import Split, pool_of, set_test_aside
-from depthlaw.engines.pytorch.muon import Muon
 from depthlaw.find.candidates import usual_grids
-from depthlaw.model.convnet import Convnet, ConvnetFamily, count_sides
-from depthlaw.model.moves import source_lines
+from depthlaw.model.families import network_of
+from depthlaw.model.mobile import MobileFamily
 from depthlaw.model.schedule import ADAM_SHARE, FULL_RATE_FEATURES
 from depthlaw.model.weights import initial_weights
-from depthlaw.settings.recipe import Recipe
+from depthlaw.settings.recipe import Recipe, in_pixels
 
-GUIDE = ConvnetFamily.guide
+GUIDE = MobileFamily.guide
 BATCH = 128
 WARMUP = 0.1
 SEARCH_SHARE = 0.5
@@ -60,8 +59,10 @@ def _accuracy(module: nn.Module, data: GridData) -> float:
 def _moved(images: Tensor, rng: np.random.Generator, most: int, flip: bool) -> Tensor:
     """Shifts and mirrors [image, row, column, channel], and returns them as channels-last input."""
     count, side = images.shape[:2]
-    moves = np.column_stack([rng.integers(-most, most + 1, (count, 2)), rng.integers(0, 2, count) * flip])
-    lines = torch.from_numpy(source_lines(moves.astype(np.int16), side)).long()
+    lines = np.arange(side) + rng.integers(-most, most + 1, (count, 2, 1))
+    mirrored = rng.integers(0, 2, count).astype(bool) & flip
+    lines[mirrored, 1] = lines[mirrored, 1, ::-1]
+    lines = torch.from_numpy(side - 1 - abs(side - 1 - abs(lines)))
     pixels = (torch.arange(count)[:, None, None] * side + lines[:, 0, :, None]) * side + lines[:, 1, None, :]
     return images.flatten(0, 2).index_select(0, pixels.flatten()).view_as(images).permute(0, 3, 1, 2)
 
@@ -75,16 +76,10 @@ def train(
     look: Callable[[int, float], None] | None = None,
 ) -> Outcome:
     """Trains for so long, with a schedule that follows the clock, and scores the images after the training ones."""
-    started, recipe = time.monotonic(), Recipe(model="convnet", macs_target=macs, shift=GUIDE.recipe["shift"])
-    network = Convnet.of(recipe, candidate.grid, candidate.depth, dataset.images.shape[3], len(dataset.classes))
-    module = convnet_module(network, initial_weights(network, 0)).to(memory_format=torch.channels_last)
-    trained = [
-        [each for each in module.parameters() if each.requires_grad and each.dim() == dims] for dims in (4, 2, 1)
-    ]
-    muon, adam = (
-        Muon(trained[0], weight_decay=0),
-        torch.optim.Adam([{"params": each} for each in trained[1:]], fused=True),
-    )
+    started, recipe = time.monotonic(), Recipe(model="mobile", macs_target=macs)
+    network = network_of(recipe, candidate.grid, candidate.depth, dataset.images.shape[3], len(dataset.classes))
+    module = usual_module(network, initial_weights(network, 0)).to(memory_format=torch.channels_last)
+    muon, adam = muon_and_adam(module)
     shares = (1, ADAM_SHARE * min(1, FULL_RATE_FEATURES / network.features), ADAM_SHARE)
     images = torch.from_numpy(data.images[: data.n_train]).permute(0, 2, 3, 1).contiguous()
     labels, rng, seen, looks = torch.tensor(data.labels).long(), np.random.default_rng(0), 0, 1
@@ -97,7 +92,7 @@ def train(
                 looks += 1
             for group, share in zip([*muon.param_groups, *adam.param_groups], shares, strict=True):
                 group["lr"] = share * candidate.lr * (1 - done) * min(1, done / WARMUP)
-            inputs = _moved(images[batch], rng, recipe.shift_pixels(candidate.grid), candidate.flip)
+            inputs = _moved(images[batch], rng, in_pixels(GUIDE.recipe["shift"], candidate.grid), candidate.flip)
             functional.cross_entropy(
                 module(inputs), labels[batch], label_smoothing=GUIDE.recipe["label_smoothing"]
             ).backward()
@@ -115,11 +110,11 @@ def _final(dataset: Dataset, macs: int, candidate: Candidate, deadline: float) -
 
 def _sensible(dataset: Dataset, macs: int) -> Candidate:
     grid = usual_grids(dataset.images.shape[1:], GUIDE, macs)[-1]
-    return Candidate(grid, count_sides(grid), 0.06, True)
+    return Candidate(grid, GUIDE.first_depths[0], 0.09, True)
 
 
 def one_network(dataset: Dataset, macs: int, deadline: float) -> Outcome:
-    """Trains one layer for each side, with flips, for the whole time."""
+    """Trains the family's usual depth, with flips, for the whole time."""
     return _final(dataset, macs, _sensible(dataset, macs), deadline)
 
 
@@ -141,7 +136,7 @@ def with_optuna(dataset: Dataset, macs: int, deadline: float) -> Outcome:
 
         candidate = Candidate(
             trial.suggest_categorical("grid", usual_grids(dataset.images.shape[1:], GUIDE, macs)),
-            trial.suggest_int("depth", 2, 10, log=True),
+            trial.suggest_int("depth", 3, 14, log=True),
             trial.suggest_float("lr", 0.03, 0.2, log=True),
             trial.suggest_categorical("flip", [True, False]),
         )

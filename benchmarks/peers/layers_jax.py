@@ -111,3 +111,24 @@ class JaxLayers:
             losses.append(loss)
         jax.block_until_ready(self.state)
         return np.mean(losses, keepdims=True)
+
+
+class JaxOnCard(JaxLayers):
+    """One call takes all the steps of an epoch, for all the runs."""
+
+    def __init__(
+        self, network: LayeredNetwork, recipe: Recipe, data: GridData, weights: Weights, form: str, runs: int
+    ) -> None:
+        super().__init__(network, recipe, data, weights, form)
+        jax.config.update("jax_default_matmul_precision", "float32")
+
+        def steps(state: Any, images: jax.Array, labels: jax.Array, batches: jax.Array, rates: jax.Array) -> Any:
+            return jax.lax.scan(lambda state, each: _step(network, state, images, labels, *each), state, (batches, rates))
+
+        self.state = jax.tree.map(lambda each: jnp.stack([each] * runs), self.state)
+        self.steps = jax.jit(jax.vmap(steps, (0, None, None, 0, None)), donate_argnums=0)
+
+    def epoch(self, orders: np.ndarray, rates: np.ndarray) -> np.ndarray:
+        batches = orders.reshape(len(orders), len(rates), -1)
+        self.state, losses = self.steps(self.state, *self.data, batches, rates.astype(np.float32))
+        return np.asarray(losses).mean(axis=1)

@@ -1,6 +1,8 @@
 """A list of layers as people write it in PyTorch, with batch norms over the whole batch and fused Adam beside Muon."""
 
+import copy
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 import torch
@@ -67,12 +69,13 @@ def usual_module(network: LayeredNetwork, weights: Weights) -> nn.Sequential:
     return in_turn(network.layers)
 
 
-def muon_and_adam(module: nn.Module) -> tuple[Muon, torch.optim.Adam]:
+def muon_and_adam(module: nn.Module, lr: float = 0) -> tuple[Muon, torch.optim.Adam]:
     """Returns Muon for the kernels but the depthwise ones, and Adam with a group for the head and one for the rest."""
     kernels = [each.weight for each in module.modules() if isinstance(each, nn.Conv2d) and each.groups == 1]
     rest = [each for each in module.parameters() if each.requires_grad and all(each is not x for x in kernels)]
     groups = [{"params": [each for each in rest if (each.dim() == 2) == is_head]} for is_head in (True, False)]
-    return Muon(kernels, weight_decay=0), torch.optim.Adam(groups, fused=True)
+    (muon := Muon(kernels, weight_decay=0)).param_groups[0]["lr"] = lr
+    return muon, torch.optim.Adam(groups, lr * ADAM_SHARE, fused=True, capturable=kernels[0].is_cuda)
 
 
 class TorchLayers:
@@ -85,9 +88,7 @@ class TorchLayers:
         module = usual_module(network, weights).to(memory_format=layout)
         self.images = torch.tensor(data.images).flip(turned_axes(network)).contiguous(memory_format=layout)
         self.labels, self.batch = torch.tensor(data.labels).long(), recipe.batch
-        self.optimisers = muon, adam = muon_and_adam(module)
-        for group in (*muon.param_groups, *adam.param_groups):
-            group["lr"] = recipe.lr * (1 if group is muon.param_groups[0] else ADAM_SHARE)
+        self.optimisers = muon_and_adam(module, recipe.lr)
 
         def loss(images: Tensor, labels: Tensor) -> Tensor:
             return functional.cross_entropy(module(images), labels)
@@ -104,3 +105,58 @@ class TorchLayers:
                 optimiser.zero_grad()
             losses.append(loss.item())
         return np.mean(losses, keepdims=True)
+
+
+class _Replayed:
+    """One run on a card, whose step is a CUDA graph. Recording needs a few real steps first, which are then undone."""
+
+    def __init__(self, module: nn.Module, recipe: Recipe, images: Tensor, labels: Tensor, compiled: bool) -> None:
+        self.batch, self.total = torch.arange(recipe.batch, device="cuda"), torch.zeros((), device="cuda")
+        self.stream, self.graph, optimisers = torch.cuda.Stream(), torch.cuda.CUDAGraph(), muon_and_adam(module, recipe.lr)
+        forward, initial = torch.compile(module, dynamic=False) if compiled else module, copy.deepcopy(module.state_dict())
+
+        def step() -> None:
+            module.zero_grad()
+            loss = functional.cross_entropy(forward(images[self.batch]), labels[self.batch])
+            loss.backward()
+            for optimiser in optimisers:
+                optimiser.step()
+            self.total += loss.detach()
+
+        torch.cuda.synchronize()
+        with torch.cuda.stream(self.stream):
+            for _ in range(3):
+                step()
+        with torch.cuda.graph(self.graph, stream=self.stream):
+            step()
+        module.load_state_dict(initial)
+        for state in (each for optimiser in optimisers for each in optimiser.state.values()):
+            for tensor in state.values():
+                tensor.zero_()
+        self._kept = step  # the graph reads the tensors that this holds
+        torch.cuda.synchronize()
+
+
+class TorchOnCard:
+    def __init__(
+        self, network: LayeredNetwork, recipe: Recipe, data: GridData, weights: Weights, form: str, runs: int
+    ) -> None:
+        torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+        layout = torch.contiguous_format if form == "PyTorch eager" else torch.channels_last
+        images = torch.tensor(data.images).flip(turned_axes(network)).cuda().contiguous(memory_format=layout)
+        labels, self.batch = torch.tensor(data.labels).long().cuda(), recipe.batch
+        modules = (usual_module(network, weights).to("cuda", memory_format=layout) for _ in range(runs))
+        self.runs = [_Replayed(module, recipe, images, labels, "compiled" in form) for module in modules]
+
+    def epoch(self, orders: np.ndarray, rates: np.ndarray) -> np.ndarray:
+        batches = torch.tensor(orders[0]).long().cuda().split(self.batch)
+        for run in self.runs:
+            run.total.zero_()
+        torch.cuda.synchronize()
+        for batch, run in product(batches, self.runs):
+            with torch.cuda.stream(run.stream):
+                run.batch.copy_(batch)
+                run.graph.replay()
+        torch.cuda.synchronize()
+        return np.array([run.total.item() for run in self.runs]) / len(batches)

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from depthlaw.report.plotting import render, series
-from depthlaw.resnet.gradflow import Flow
 from depthlaw.resnet.record import ResNetRecord
+
+if TYPE_CHECKING:
+    from depthlaw.resnet.gradflow import Flow  # which imports PyTorch
 
 Lines = dict[str, Sequence[float | None]]
 
@@ -37,7 +40,7 @@ def curves(record: ResNetRecord) -> bytes:
     )
 
 
-def flow_figure(flows: list[Flow], kind: str) -> bytes:
+def flow_figure(flows: list["Flow"], kind: str) -> bytes:
     layers, plain, residual, chain_plain, chain_residual = zip(*flows, strict=True)
     panels: dict[str, Lines] = {
         "Networks, untrained": {"plain": plain, "residual": residual},

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.traffic import STUDIES
+from depthlaw.engines.cuda import jobs
 from depthlaw.engines.cuda.steps import OPTIONS, Plan
 from depthlaw.engines.layout import Layout
 from depthlaw.model.stack import Stack
@@ -53,7 +54,16 @@ def compile_with_nvrtc(version: int, source: str, options: list[str]) -> tuple[s
 @pytest.mark.parametrize("card", ["sm_75", "sm_90"])
 @pytest.mark.parametrize("version", [12, 13])
 def test_compiles_to_exact_arithmetic_with_no_spill(version: int, card: str, stack: Stack) -> None:
-    source = Plan(Layout(stack, True)).source()
+    assert_compiles_exactly(Plan(Layout(stack, True)).source(), version, card)
+
+
+@pytest.mark.parametrize("card", ["sm_75", "sm_90"])
+@pytest.mark.parametrize("version", [12, 13])
+def test_so_does_the_one_source_of_all_networks_of_units(version: int, card: str) -> None:
+    assert_compiles_exactly(jobs.source(), version, card)
+
+
+def assert_compiles_exactly(source: str, version: int, card: str) -> None:
     options = [*OPTIONS, "-ftz=true", f"-arch={card}", "--ptxas-options=-v"]  # CuPy adds -ftz=true
     log, ptx = compile_with_nvrtc(version, source, options)
     # Without .rn the assembler may fuse a multiply and an add, and approximate division would change the bits.
