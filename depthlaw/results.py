@@ -23,7 +23,7 @@ from depthlaw.deploy.onnx_files import OnnxModel
 from depthlaw.deploy.predict import predict
 from depthlaw.errors import DepthlawError
 from depthlaw.model.code import ModelCode
-from depthlaw.report.as_json import as_json
+from depthlaw.report.as_json import as_json, describe_recommendation
 from depthlaw.report.as_tables import run_rows
 from depthlaw.report.subject import ReportSet
 from depthlaw.report.text import show_report_set
@@ -77,12 +77,8 @@ class Results:
 
     @property
     def recommendation(self) -> Recommendation | None:
-        if not (found := self.report_set.recommended()):
-            return None
-        report, arm = found
-        return Recommendation(
-            arm.grid, arm.depth, arm.channels, report.scale.sign * (arm.mean or 0), arm.values, arm.macs
-        )
+        found = self.report_set.recommended()
+        return Recommendation(**describe_recommendation(*found)) if found else None
 
     @property
     def final(self) -> FinalScores | None:

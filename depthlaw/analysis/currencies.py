@@ -39,9 +39,8 @@ def pareto_front(arms: Sequence[Arm], cost: Callable[[Arm], Any]) -> tuple[float
 
 def in_each_currency(arms: Sequence[Arm], curve: Curve, peak: BestSet, budget: Budget, alpha: float) -> Currencies:
     """The best of the `arms` at the curve's grid in each currency, and within the budget if there is one."""
-    here = sorted(
-        (arm for arm in arms if arm.grid == curve.grid and arm.depth in curve.depths), key=lambda arm: arm.depth
-    )
+    by_depth = {arm.depth: arm for arm in arms if arm.grid == curve.grid}
+    here = [by_depth[depth] for depth in curve.depths]
 
     def best_per(cost: Callable[[Arm], Any]) -> float:
         return max(here, key=lambda arm: (arm.mean or 0) / cost(arm)).depth

@@ -31,8 +31,7 @@ class Meter:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self.console.is_interactive:
-            self.live.stop()
+        self.live.stop()
 
     def elapsed(self) -> float:
         return time.monotonic() - self.started

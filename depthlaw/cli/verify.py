@@ -131,7 +131,9 @@ def reproduce(
             raise DepthlawError("nothing was reproduced, for want of the data.")
         if chosen.name == "cpu":
             for name, runner in replays.items():
-                say(console, f"On this CPU, {name} is estimated at {duration(_estimate(runner))}.")
+                with closing(runner.workers()[0]) as workers:
+                    seconds = workers.estimate(runner.groups(workers, runner.proposal()))
+                say(console, f"On this CPU, {name} is estimated at {duration(seconds)}.")
             if not names:
                 first = "original" if "original" in replays else next(iter(replays))
                 replays = {first: replays[first]}
@@ -148,12 +150,6 @@ def reproduce(
         raise DepthlawError("the published results were not reproduced; the lines above say how they differ.")
 
 
-def _estimate(runner: "Reproduction") -> float:
-    workers, _ = runner.workers()
-    with closing(workers):
-        return workers.estimate(runner.groups(workers, runner.proposal()))
-
-
 def _compare(console: "Console", runner: "Reproduction") -> int:
     """Trains, shows any differences and the report, and returns how many runs differ."""
     from depthlaw.run.verify import difference
@@ -161,7 +157,8 @@ def _compare(console: "Console", runner: "Reproduction") -> int:
     console.print()
     run(console, runner, False, [])
     differing = 0
-    for published, fresh in runner.pairs():
+    for published, setup in zip(runner.published.studies.values(), runner.search.setups, strict=True):
+        fresh = setup.study_in(runner.trials)
         found = ((key, difference(stored, fresh.runs[key])) for key, stored in sorted(published.runs.items()))
         causes = [f"{key}: {cause}" for key, cause in found if cause]
         causes += [f"{path} is damaged: {reason}" for path, reason in published.damaged.items()]

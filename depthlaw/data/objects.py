@@ -4,7 +4,7 @@ import io
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, count, islice, repeat
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -84,7 +84,7 @@ def _piece_of_dataset(what: str, dataset: Any, reading: Reading, ledger: Ledger)
     keys: list[Any] = []
 
     def images() -> Iterator[Any]:
-        for item, origin in _checked_items(what, dataset):
+        for item, origin in items_of(what, dataset):
             keys[:] = keys or _keys(what, item, reading)
             label: Any = None if keys[1] is None else item[keys[1]]
             labels.append(label.tolist() if hasattr(label, "tolist") else label)
@@ -103,24 +103,6 @@ def _piece_of_dataset(what: str, dataset: Any, reading: Reading, ledger: Ledger)
     texts = label_names(what, as_array("the labels", written))
     grouped, places = in_groups(np.array(groups, object) if groups else None), np.array([o.place for o in origins])
     return Piece(what, found, texts, same_role(Role.TRAIN, len(texts)), groups=grouped, places=places)
-
-
-def _checked_items(what: str, dataset: Any) -> Iterator[tuple[Any, Origin]]:
-    """Yields the items. One that the dataset fails to give is named by its number."""
-    items = items_of(what, dataset)
-    for number in count():
-        try:
-            item = next(items, None)
-        except (DepthlawError, MemoryError):
-            raise
-        except Exception as error:  # the dataset runs other people's code, which may raise anything
-            raise DepthlawError(
-                f"item {number} of {what} cannot be read ({type(error).__name__}: {str(error)[:120]}). Mend it, or "
-                "leave it out."
-            ) from error
-        if item is None:
-            return
-        yield item
 
 
 def is_photo(value: Any) -> bool:
@@ -203,14 +185,27 @@ def is_loader(data: Any) -> bool:
 
 
 def items_of(what: str, data: Any) -> Iterator[tuple[Any, Origin]]:
-    """Yields each item once. A dataset with a length need not raise IndexError past its end, so it is read by index."""
-    dataset, indices = (data.dataset, _sampled(what, data)) if is_loader(data) else (data, None)
-    if indices is None and hasattr(dataset, "__len__") and not hasattr(dataset, "__iter__"):
-        indices = range(len(dataset))
-    for number, item in enumerate(dataset if indices is None else (dataset[at] for at in indices)):
-        check_at_most(what, number + 1, MAX_IMAGES, "images")
-        at = number if indices is None else indices[number]
-        yield item, _origin(dataset, at) if isinstance(at, int) else Origin(dataset, number)
+    """Yields each item once. One that the dataset fails to give is named by its number.
+
+    A dataset with a length need not raise IndexError past its end, so it is read by index.
+    """
+    number = 0
+    try:
+        dataset, indices = (data.dataset, _sampled(what, data)) if is_loader(data) else (data, None)
+        if indices is None and hasattr(dataset, "__len__") and not hasattr(dataset, "__iter__"):
+            indices = range(len(dataset))
+        for item in dataset if indices is None else (dataset[at] for at in indices):
+            check_at_most(what, number + 1, MAX_IMAGES, "images")
+            at = number if indices is None else indices[number]
+            yield item, _origin(dataset, at) if isinstance(at, int) else Origin(dataset, number)
+            number += 1
+    except (DepthlawError, MemoryError):
+        raise
+    except Exception as error:  # the dataset runs other people's code, which may raise anything
+        raise DepthlawError(
+            f"item {number} of {what} cannot be read ({type(error).__name__}: {str(error)[:120]}). Mend it, or "
+            "leave it out."
+        ) from error
 
 
 def _sampled(what: str, loader: Any) -> Sequence[Any] | None:

@@ -85,15 +85,18 @@ def _load_own(source: Any, test: Any, reading: Reading, ledger: Ledger) -> Datas
             del parts
         name = printable(path.absolute().name) if path else ARRAYS
         dataset = assemble(name, path or ARRAYS, pieces, ledger)
-    confirmation = pieces[0].label_column
+    confirmation = None if reading.label_column else pieces[0].label_column  # naming it confirms rare classes
     del pieces  # they hold the pixels a second time
-    dataset = _tidied(path or ARRAYS, dataset, ledger, None if reading.label_column else confirmation)
+    if fashion := as_fashion(dataset):
+        return replace(fashion, notes=tuple(ledger.notes))
+    dataset = without_copies(path or ARRAYS, dataset, ledger)
+    check_classes(path or ARRAYS, dataset, confirmation)
     if test is not None and dataset.official_test is None:
         raise DepthlawError(
             f"test has no images of its own in the classes of data, which are {some_of(dataset.classes)}. Give it "
             "other images, with the same labels."
         )
-    return dataset
+    return replace(in_content_order(dataset), notes=tuple(ledger.notes))
 
 
 def _pieces(what: str, source: Any, reading: Reading, ledger: Ledger, stack: ExitStack) -> list[Piece]:
@@ -105,18 +108,6 @@ def _pieces(what: str, source: Any, reading: Reading, ledger: Ledger, stack: Exi
             f"{path} has no column or array named {reading.group_column} for --group-column. Check the name."
         )
     return pieces
-
-
-def _tidied(source: object, dataset: Dataset, ledger: Ledger, confirmation: str | None) -> Dataset:
-    """The dataset without copies, checked and sorted.
-
-    `confirmation` is the label column that the user would name to confirm rare classes, or None if they have.
-    """
-    if fashion := as_fashion(dataset):
-        return replace(fashion, notes=tuple(ledger.notes))
-    dataset = without_copies(source, dataset, ledger)
-    check_classes(source, dataset, confirmation)
-    return replace(in_content_order(dataset), notes=tuple(ledger.notes))
 
 
 class MissingDataError(DepthlawError):

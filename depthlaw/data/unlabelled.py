@@ -125,18 +125,13 @@ def _piece_of_images(data: Any, shape: Shape, ledger: Ledger) -> Piece:
     if is_photo(images) or are_photos(images):
         images = stacked("the images", [images] if is_photo(images) else images, ledger)
     else:
-        images = as_batch(as_array("the images", images), shape, None if names is None else len(names))
+        images = as_array("the images", images)
+        if images.ndim in (1, 2, 3) and images.dtype.kind in "buif" and images.size:
+            is_one = _is_one_image(images, shape) if names is None else len(names) == 1 < len(images)
+            images = images[None] if is_one else images
     if names is None:
         names = np.full(images.shape[:1] or 0, "", object)
     return Piece("the array", images, names, same_role(Role.TEST, len(names)))
-
-
-def as_batch(array: np.ndarray, shape: tuple[int, int, int], labels: int | None = None) -> np.ndarray:
-    """The array with a first axis that counts images. `shape` is the model's, and `labels` how many were given."""
-    if array.ndim not in (1, 2, 3) or array.dtype.kind not in "buif" or not array.size:
-        return array
-    one = _is_one_image(array, shape) if labels is None else labels == 1 and len(array) > 1
-    return array[None] if one else array
 
 
 def _is_one_image(array: np.ndarray, shape: tuple[int, int, int]) -> bool:

@@ -33,7 +33,7 @@ def describe_set(report_set: ReportSet) -> dict[str, Any]:
         for study, report in zip(studies[1:], reports[1:], strict=True):
             study["difference"] = _difference(report, reports[0])
         best = report_set.recommended()
-        content["recommendation"] = best and {"study": best[0].name} | _recommendation(*best)
+        content["recommendation"] = best and {"study": best[0].name} | describe_recommendation(*best)
     others = {
         "resnets": {str(folder): resnet_line(folder) for folder in report_set.resnets},
         "unreadable": report_set.unreadable,
@@ -45,16 +45,11 @@ def _number(value: float | None) -> float | None:
     return float(f"{value:.{DIGITS}g}") if value is not None and math.isfinite(value) else None
 
 
-def _estimate(found: Estimate | None) -> dict[str, Any] | None:
+def _with_interval(found: Estimate | Law | None) -> dict[str, Any] | None:
     if found is None:
         return None
-    return {key: _number(getattr(found, key)) for key in ("depth", "low", "high")} | {"edge": found.edge}
-
-
-def _law(law: Law | None) -> dict[str, Any] | None:
-    if law is None:
-        return None
-    return {key: _number(getattr(law, key)) for key in ("exponent", "low", "high")} | {"fits": law.fits}
+    value, flag = ("exponent", "fits") if isinstance(found, Law) else ("depth", "edge")
+    return {key: _number(getattr(found, key)) for key in (value, "low", "high")} | {flag: getattr(found, flag)}
 
 
 def _forms(findings: Findings) -> dict[str, Any]:
@@ -82,7 +77,7 @@ def _forms(findings: Findings) -> dict[str, Any]:
     return facts | ({"predictions": predictions} if predictions else {})
 
 
-def _recommendation(report: Report, arm: Arm) -> dict[str, Any]:
+def describe_recommendation(report: Report, arm: Arm) -> dict[str, Any]:
     facts = {"grid": arm.grid, "depth": arm.depth, "channels": arm.channels, "acc": report.scale.sign * (arm.mean or 0)}
     return facts | {"values": arm.values, "macs": arm.macs}
 
@@ -104,12 +99,12 @@ def describe(report: Report) -> dict[str, Any]:
         "verdict": findings.verdict.word,
         "headline": sentences.headline(report),
         "answer": sentences.answer(report),
-        "recommendation": findings.recommendation and _recommendation(report, findings.recommendation),
+        "recommendation": findings.recommendation and describe_recommendation(report, findings.recommendation),
         **(
             {"final": series.final.scores.model_dump(exclude={"format", "mistakes"})} if series and series.final else {}
         ),
-        "law": _law(findings.law),
-        "enough_law": _law(findings.enough_law),
+        "law": _with_interval(findings.law),
+        "enough_law": _with_interval(findings.enough_law),
         **_forms(findings),
         "forms_answer": forms.conclusions(report),
         "reasons": sentences.reasons(report),
@@ -161,10 +156,10 @@ def _grid(report: Report, grid: float) -> dict[str, Any]:
     findings = report.findings
     best = findings.best_sets[grid]
     facts: dict[str, Any] = {
-        "peak": _estimate(findings.peaks.get(grid)),
-        "enough": _estimate(findings.enough.get(grid)),
+        "peak": _with_interval(findings.peaks.get(grid)),
+        "enough": _with_interval(findings.enough.get(grid)),
         **_best_set(best),
-        "at_edge": best.at_edge,
+        "at_edge": best.depths[-1] in best.best_set,
         "underfit": grid in findings.underfit,
         "reach": findings.sight and findings.sight.reach_depth(grid),
     }

@@ -41,11 +41,6 @@ Accuracy = Annotated[
 Size = Annotated[int, Field(ge=1, lt=2**63)]
 
 
-def of_script_json(path: Path, goal: Goal | None = None) -> Report:
-    arms, assumption = read_script_json(path)
-    return Report(path.name, path, arms, ASSUMED_IMAGES, analyse(arms, ASSUMED_IMAGES, goal), None, (assumption,))
-
-
 def collect(paths: Sequence[Path], config: ReportConfig | None = None) -> ReportSet:
     """The reports on all the results under some paths. Given several, each is compared with the first."""
     config = config or ReportConfig()
@@ -117,9 +112,8 @@ def _collect_one(path: Path, name: str, config: ReportConfig) -> ReportSet:
             unreadable.append(str(error))
             continue
         reports += found
-        unreadable += (
-            [] if found else [f"{folder} has no results yet, since tuning is unfinished. Run its sweep again."]
-        )
+        if not found:
+            unreadable.append(f"{folder} has no results yet, since tuning is unfinished. Run its sweep again.")
     if not reports and not resnets:
         raise DepthlawError("\n".join(unreadable))
     return ReportSet(reports, folders == [path] and len(reports) > 1, resnets, unreadable)
@@ -185,8 +179,8 @@ class _Entry(BaseModel):
     runs: list[_Run] | None = None
 
 
-def read_script_json(path: Path) -> tuple[list[Arm], str]:
-    """The arms, and a sentence that says what was assumed."""
+def of_script_json(path: Path, goal: Goal | None = None) -> Report:
+    """The report on a lone `depth_law.json`, with a sentence that says what was assumed."""
     entries = _entries(path)
     seeds = ASSUMED_SEEDS if any(entry.sd for entry in entries.values()) else 1
     arms = []
@@ -202,10 +196,11 @@ def read_script_json(path: Path) -> tuple[list[Arm], str]:
         arms.append(Arm(grid, depth, alive, mean, sd, *costs, total - alive, accuracies, baseline=1 / classes))
 
     noise = f"{ASSUMED_IMAGES:,} held-out images, with unpaired binomial noise and Satterthwaite's degrees of freedom"
-    if all(entry.runs for entry in entries.values()):
-        return arms, f"This file records no images, so the report assumes {noise}."
-    count = f"{seeds} seeds" if seeds > 1 else "one seed (every sd is zero)"
-    return arms, f"This file records no seed count and no images, so the report assumes {count} and {noise}."
+    assumption = f"This file records no images, so the report assumes {noise}."
+    if not all(entry.runs for entry in entries.values()):
+        count = f"{seeds} seeds" if seeds > 1 else "one seed (every sd is zero)"
+        assumption = f"This file records no seed count and no images, so the report assumes {count} and {noise}."
+    return Report(path.name, path, arms, ASSUMED_IMAGES, analyse(arms, ASSUMED_IMAGES, goal), None, (assumption,))
 
 
 def _entries(path: Path) -> dict[tuple[int, int], _Entry]:

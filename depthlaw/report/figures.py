@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -287,8 +288,6 @@ def _mosaic(dataset: Dataset, rows: list[np.ndarray], grid: int, detail: int | N
     white = cell_weight(dataset.images, grid, detail) * max(1, int(dataset.images[np.concatenate(rows)].max()))
     cells = np.ones((len(rows), grid + 1, EXAMPLES, grid + 1, 3))
     for row, indices in enumerate(rows):
-        for column, image in enumerate(
-            each for sums in area_sums(dataset.images, indices, grid, detail) for each in sums
-        ):
+        for column, image in enumerate(chain.from_iterable(area_sums(dataset.images, indices, grid, detail))):
             cells[row, :grid, column, :grid] = image.transpose(1, 2, 0) / white
     return cells.reshape(len(rows) * (grid + 1), -1, 3)

@@ -1,7 +1,6 @@
 """The final run of `find` in words, and its test images for the page."""
 
 from contextlib import suppress
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -65,22 +64,6 @@ def score_sentences(final: Final) -> list[str]:
 
 def confusion_table(final: Final, room: int) -> Table:
     return class_table(list(final.scores.recall), np.array(final.scores.confusion), room)
-
-
-class Cell(NamedTuple):
-    images: int
-    share: float
-    """The share that these are of their true class's images."""
-
-
-def confusion_rows(final: Final) -> list[tuple[str, str, list[Cell]]] | None:
-    """Each class's name, recall and row of the confusion matrix, or None if there are too many classes to draw."""
-    if len(final.scores.recall) > MOST_CLASSES_IN_A_MATRIX:
-        return None
-    rows = zip(final.scores.recall.items(), final.scores.confusion, strict=True)
-    return [
-        (name, percent(recall), [Cell(each, each / (sum(row) or 1)) for each in row]) for (name, recall), row in rows
-    ]
 
 
 def pictured_mistakes(final: Final) -> list[tuple[Mistake, str | None]]:

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from depthlaw.analysis.findings import Reason
-from depthlaw.analysis.law import CONSTANT_WITHIN, Judgement, Law, moves
+from depthlaw.analysis.law import CONSTANT_WITHIN, Law, moves
 from depthlaw.analysis.noise import Arm
 from depthlaw.analysis.peaks import Estimate
 from depthlaw.data.public_sets import CIFAR_COPY, public_name
@@ -219,22 +219,18 @@ def agreement(report: Report) -> str:
     )
 
 
-def judgement(report: Report, rule: Judgement) -> str:
-    text = rule.status + (f" at {report.scale.sizes(rule.grids)}" if rule.grids else "")
-    if rule.untested and rule.status != "not tested":
-        text += f"; not tested at {report.scale.sizes(rule.untested)}"
-    return f"{RULES[rule.rule]}: {text}."
-
-
 def rules(report: Report) -> list[str]:
     """The law of the depth that is enough, and each rule that the runs could judge."""
     law, symbol = report.findings.enough_law, report.scale.symbol()
-    lines = (
-        [f"The depth that is enough goes as {symbol}^b with b {exponents(law)}."]
-        if law and law.fits and math.isfinite(law.high - law.low)
-        else []
-    )
-    return lines + [judgement(report, rule) for rule in report.findings.rules if rule.status != "not tested"]
+    lines = []
+    if law and law.fits and math.isfinite(law.high - law.low):
+        lines.append(f"The depth that is enough goes as {symbol}^b with b {exponents(law)}.")
+    for rule in report.findings.rules:
+        if rule.status != "not tested":
+            where = f" at {report.scale.sizes(rule.grids)}" if rule.grids else ""
+            untested = f"; not tested at {report.scale.sizes(rule.untested)}" if rule.untested else ""
+            lines.append(f"{RULES[rule.rule]}: {rule.status}{where}{untested}.")
+    return lines
 
 
 def one_line(report: Report) -> str:

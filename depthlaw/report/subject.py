@@ -94,13 +94,12 @@ def of_study(study: Study | Series, name: str | None = None, goal: Goal | None =
             update=goal.model_dump(include=set(Goal.model_fields), exclude_unset=True) if goal else {}
         )
     findings, scale = analyse(arms, images, goal, series.sight()), Scale(metric=series.settings.metric_name())
+    report = Report(name, series.folder, arms, images, findings, series, scale=scale)
     if (final := series.final) and findings.goal.allows(final.scores.values, final.scores.macs):
         scores = final.scores
         arm = Arm(scores.grid, scores.depth, 1, final.score[0], 0, scores.values, None, scores.macs, scores.channels)
-        return Report(
-            name, series.folder, arms, images, replace(findings, recommendation=arm), series, (), scale, final
-        )
-    return Report(name, series.folder, arms, images, findings, series, scale=scale)
+        return replace(report, findings=replace(findings, recommendation=arm), final=final)
+    return report
 
 
 def of_results(results: Study | Trials, name: str | None = None, goal: Goal | None = None) -> ReportSet:

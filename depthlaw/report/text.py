@@ -76,7 +76,6 @@ def show_report(console: Console, report: Report) -> None:
 
 
 def _show_comparison(console: Console, report_set: ReportSet) -> None:
-    names = dict(zip(map(id, report_set.reports), report_set.short_names(), strict=True))
     owner, _ = report_set.recommended() or (report_set.reports[0], None)
     if overall := sentences.overall(report_set):
         say(console, overall, "bold")
@@ -84,9 +83,9 @@ def _show_comparison(console: Console, report_set: ReportSet) -> None:
     shared = [caution for caution in warnings[0] if all(caution in each for each in warnings)]
     for caution in shared:
         say(console, caution, "yellow")
-    for report, own in zip(report_set.reports, warnings, strict=True):
+    for name, report, own in zip(report_set.short_names(), report_set.reports, warnings, strict=True):
         console.print()
-        say(console, f"{names[id(report)]}: {sentences.scope(report)}", "bold")
+        say(console, f"{name}: {sentences.scope(report)}", "bold")
         say(console, " ".join([*sentences.headline(report), *forms.conclusions(report)]))
         for caution in own:
             if caution not in shared:

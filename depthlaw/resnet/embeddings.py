@@ -54,8 +54,6 @@ def _pictures(piece: Piece) -> Iterator[np.ndarray]:
     """Yields each image as whole pixels. White is an unsigned type's own, or else the first usual one that fits."""
     if piece.images.dtype == object:
         return map(read_photo, piece.images)
-    if not piece.images.size:
-        raise DepthlawError(f"{piece.source} holds no images. Give at least one.")
     low, high = range_of(piece.source, piece.images)
     if low < 0 or high > 65535:
         raise DepthlawError(

@@ -60,10 +60,8 @@ def faults_on_disk(study: Study, every: bool) -> list[str]:
         and stored != replace(study, runs={key: study.runs[key] for key in listed}).summary()
     ):
         faults.append(f"{study.folder / SUMMARY} does not match the runs. The study's sweep writes it again.")
-    damaged = set(study.damaged)
-    return faults + [
-        f"{study.folder}: {key} is missing." for key in sorted(absent) if run_path(study.folder, key) not in damaged
-    ]
+    lost = [key for key in sorted(absent) if run_path(study.folder, key) not in study.damaged]
+    return faults + [f"{study.folder}: {key} is missing." for key in lost]
 
 
 def why_unverifiable(study: Study) -> str | None:
@@ -186,11 +184,6 @@ class Reproduction(Runner):
         trials = Trials(attempt)
         trials.experiment, trials.places = published.experiment, dict(published.places)
         super().__init__(search, trials, where)
-
-    def pairs(self) -> list[tuple[Study, Study]]:
-        """Each published study with its fresh one."""
-        fresh = (setup.study_in(self.trials) for setup in self.search.setups)
-        return list(zip(self.published.studies.values(), fresh, strict=True))
 
 
 def gap_to_dense(engine: str) -> float:

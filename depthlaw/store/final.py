@@ -91,10 +91,9 @@ def final_in(trials: Trials) -> Final | None:
 
 def latest_final_in(trials: Trials) -> Final | None:
     """Returns the final run of the last request, or the latest other if that was stopped before it had one."""
-    experiment = trials.experiment
-    return (
-        _stored_final(trials, experiment.final or experiment.finals[-1]) if experiment and experiment.finals else None
-    )
+    if not trials.experiment or not trials.experiment.finals:
+        return None
+    return _stored_final(trials, trials.experiment.final or trials.experiment.finals[-1])
 
 
 def _stored_final(trials: Trials, record: FinalRun | None) -> Final | None:

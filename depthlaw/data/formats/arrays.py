@@ -61,9 +61,6 @@ class UnreadArray:
         own = words(self.names[-1])
         return next((at for at, word in enumerate(IMAGE_WORDS) if word in own), len(IMAGE_WORDS))
 
-    def is_alone(self, arrays: Sequence["UnreadArray"]) -> bool:
-        return all(each is self or each.container is not self.container for each in arrays)
-
     def read(self) -> np.ndarray:
         return _read_npy(self) if self.file.suffix == ".npy" else read_idx(self.file)
 
@@ -125,12 +122,10 @@ def read_arrays(
             images = sorted((each for each in images if only in (None, each.container)), key=UnreadArray.rank)
             if images and labels:
                 pairs.append((images[0], labels[0]))
-            elif (
-                images
-                and ledger.keeps_unlabelled
-                and (images[0].rank() < len(IMAGE_WORDS) or images[0].is_alone(arrays))
-            ):
-                pairs.append((images[0], None))
+            elif images and ledger.keeps_unlabelled:
+                is_alone = sum(each.container is images[0].container for each in arrays) == 1
+                if is_alone or images[0].rank() < len(IMAGE_WORDS):
+                    pairs.append((images[0], None))
         arrays = [each for each in arrays if only in (None, each.container)]
         if not pairs:
             raise UnusableError(

@@ -74,9 +74,6 @@ class Labelling:
         names = some_of([f"{name[:30]} {counts[name]:,}" for name in in_natural_order(counts)], 4)
         return f"{counted(counts.total(), 'image')} in {len(counts):,} class{'es' * (len(counts) != 1)} ({names})"
 
-    def only(self, photos: set[File]) -> "Labelling":
-        return replace(self, labels={photo: label for photo, label in self.labels.items() if photo in photos})
-
     def joined_with(self, other: "Labelling") -> "Labelling | None":
         """The labels of both under this one's names for the classes, or None if they group the images differently."""
         pairs = {(other.labels[photo], self.labels[photo]) for photo in self.labels.keys() & other.labels.keys()}

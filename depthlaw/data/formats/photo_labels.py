@@ -184,7 +184,7 @@ def _labels_refusal(source: object, readings: Sequence[Labelling], tables: Seque
             lines.append(f"{table.file.name} has no column named label. It takes --label-column one of: {columns}.")
         if table.has_boxes:
             lines.append(f"{table.file.name} seems to have boxes for detection. {NO_BOXES}")
-        if table.has_several_labels:
+        if (marks := table.marks(table.others)) is not None and marks.sum(axis=1).max() > 1:
             lines.append(f"{table.file.name} gives some images several labels. {ONE_LABEL}")
     return "\n".join(lines)
 
@@ -249,9 +249,8 @@ def _check_one_set(source: object, chosen: Labelling, twins: list[list[File]], t
         example = " and ".join("/".join(photo.route) for photo in pair)
         lines = [f"{source} holds more than one set of images, such as {example}. Choose with the flag of one line:"]
         for glob in (*globs, "*"):
-            lines.append(
-                f"  --images {shlex.quote(glob)}: {chosen.only(set(matching(list(chosen.labels), glob))).describe()}"
-            )
+            labels = {photo: chosen.labels[photo] for photo in matching(list(chosen.labels), glob)}
+            lines.append(f"  --images {shlex.quote(glob)}: {Labelling(labels=labels).describe()}")
         raise DepthlawError("\n".join(lines))
 
 

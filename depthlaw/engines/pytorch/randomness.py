@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,28 +16,20 @@ _GENERATORS = threading.RLock()
 """This lock is held by the thread whose states are in the global generators."""
 
 
-class _Generator(NamedTuple):
-    get_state: Callable[[], Any]
-    set_state: Callable[[Any], object]
-
-
 class RandomStream:
     """The states that the global generators have whenever one run draws from them."""
 
     def __init__(self, seed: int, device: torch.device | None = None) -> None:
-        self.generators = [
-            _Generator(torch.get_rng_state, torch.set_rng_state),
-            _Generator(np.random.get_state, np.random.set_state),
-            _Generator(random.getstate, random.setstate),
-        ]
+        self.getters: list[Callable[[], Any]] = [torch.get_rng_state, np.random.get_state, random.getstate]
+        self.setters: list[Callable[[Any], object]] = [torch.set_rng_state, np.random.set_state, random.setstate]
         self.states: list[Any] = [
             torch.Generator().manual_seed(seed).get_state(),
             np.random.RandomState(seed % 2**32).get_state(),
             random.Random(seed).getstate(),
         ]
         if device and device.type == "cuda":
-            functions = (torch.cuda.get_rng_state, torch.cuda.set_rng_state)
-            self.generators.append(_Generator(*(partial(each, device=device) for each in functions)))  # type: ignore[arg-type]
+            self.getters.append(partial(torch.cuda.get_rng_state, device=device))
+            self.setters.append(partial(torch.cuda.set_rng_state, device=device))
             self.states.append(torch.Generator(device).manual_seed(seed).get_state())
 
     @contextmanager
@@ -58,7 +50,7 @@ class RandomStream:
         return of_torch.numpy().tobytes(), key.tobytes(), of_numpy, of_python
 
     def _exchange(self, states: list[Any]) -> list[Any]:
-        before = [generator.get_state() for generator in self.generators]
-        for generator, state in zip(self.generators, states, strict=True):
-            generator.set_state(state)
+        before = [get_state() for get_state in self.getters]
+        for set_state, state in zip(self.setters, states, strict=True):
+            set_state(state)
         return before
