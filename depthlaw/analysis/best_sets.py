@@ -42,6 +42,11 @@ class BestSet:
         return min((depth for depth in self.depths if depth > self.best_set[-1]), default=np.inf) - 1
 
     @property
+    def at_edge(self) -> bool:
+        """Whether the deepest depth tried is not ruled out."""
+        return self.best_set[-1] == self.depths[-1]
+
+    @property
     def rising(self) -> bool:
         """Whether the deepest depth tried has the highest mean."""
         return len(self.depths) > 1 and self.top == self.depths[-1:]

@@ -55,6 +55,10 @@ class Series:
     def tuned(self) -> str | None:
         return self.experiment.tune if self.experiment else None
 
+    @property
+    def is_joined(self) -> bool:
+        return len(self.studies) > 1 and not self.experiment
+
     @cached_property
     def choices(self) -> dict[tuple[float, float], Choice]:
         return {(each.grid, each.depth): each for each in self.variant.choices} if self.variant else {}

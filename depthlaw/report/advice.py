@@ -42,8 +42,8 @@ def advise(report: Report) -> Advice | None:
     if not report.images:
         return None  # a table says nothing of how to make more runs
     series = report.series
-    if series and series.studies[1:] and not series.experiment:
-        return None  # no one command extends several folders that were joined
+    if series and series.is_joined:
+        return None  # no one command extends several folders
     flags: dict[str, Any] = {
         "grids": set(report.grids),
         "depths": {arm.depth for arm in report.arms},

@@ -159,7 +159,7 @@ def _grid(report: Report, grid: float) -> dict[str, Any]:
         "peak": _with_interval(findings.peaks.get(grid)),
         "enough": _with_interval(findings.enough.get(grid)),
         **_best_set(best),
-        "at_edge": best.depths[-1] in best.best_set,
+        "at_edge": best.at_edge,
         "underfit": grid in findings.underfit,
         "reach": findings.sight and findings.sight.reach_depth(grid),
     }

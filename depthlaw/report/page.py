@@ -1,6 +1,7 @@
 """The report as one HTML page that loads nothing. Everything that goes into a template is escaped."""
 
 import uuid
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -11,6 +12,7 @@ from depthlaw import __version__
 from depthlaw.report import figures, final, forms, sentences, tables
 from depthlaw.report.advice import advise
 from depthlaw.report.cautions import cautions
+from depthlaw.report.figures import curves
 from depthlaw.report.plotting import Panel, inline_svg
 from depthlaw.report.subject import ReportSet
 from depthlaw.resnet.record import one_line as resnet_line
@@ -45,6 +47,7 @@ def _rendered(template: str, report_set: ReportSet, prefix: str) -> str:
         cautions=cautions,
         report_set=report_set,
         draw=draw,
+        overview=lambda report: draw(partial(curves, report)),
     )
 
 

@@ -184,7 +184,7 @@ def _labels_refusal(source: object, readings: Sequence[Labelling], tables: Seque
             lines.append(f"{table.file.name} has no column named label. It takes --label-column one of: {columns}.")
         if table.has_boxes:
             lines.append(f"{table.file.name} seems to have boxes for detection. {NO_BOXES}")
-        if (marks := table.marks(table.others)) is not None and marks.sum(axis=1).max() > 1:
+        if table.has_several_labels:
             lines.append(f"{table.file.name} gives some images several labels. {ONE_LABEL}")
     return "\n".join(lines)
 

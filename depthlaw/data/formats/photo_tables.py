@@ -67,6 +67,11 @@ class PhotoTable:
         columns = (set(self.rows[:200, at]) for at in self.others)
         return sum(len(cells) > 1 and all(map(csv_cells.is_number, cells)) for cells in columns) >= 4
 
+    @property
+    def has_several_labels(self) -> bool:
+        """Whether it has a column of 0 and 1 for each class, and rows with more than one 1."""
+        return (marks := self.marks(self.others)) is not None and marks.sum(axis=1).max() > 1
+
     def marks(self, columns: list[int]) -> np.ndarray | None:
         """[row, column]: where these named columns have a 1, if they are several and hold only 0 and 1."""
         cells = self.rows[:, columns]

@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,9 +23,14 @@ GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([., '_\u2019])(?:\d{2,3}\1)*\d{3}(?:(?!
 """A number with a mark between its thousands."""
 
 
-def _readings(text: str) -> tuple[float, float]:
+class Readings(NamedTuple):
     """What a cell is if decimals follow a point, and if they follow a comma. An impossible reading is infinite."""
 
+    point: float
+    comma: float
+
+
+def _readings(text: str) -> Readings:
     def read(digits: str, foreign: str) -> float:
         try:
             return math.inf if foreign in digits else float(digits.replace(",", "."))
@@ -33,18 +39,18 @@ def _readings(text: str) -> tuple[float, float]:
 
     grouped = GROUPED.fullmatch(text)
     mark, bare = (grouped[1], text.replace(grouped[1], "")) if grouped else ("", text)
-    return read(text if mark == "." else bare, ","), read(text if mark == "," else bare, ".")
+    return Readings(read(text if mark == "." else bare, ","), read(text if mark == "," else bare, "."))
 
 
-def _read_cell(cell: str, is_count: bool) -> tuple[float, ...]:
+def _read_cell(cell: str, is_count: bool) -> Readings:
     text = unicodedata.normalize("NFKC", cell).strip().removeprefix("'").casefold().replace("\u2212", "-")
     if text in ABSENT:
-        return math.nan, math.nan
+        return Readings(math.nan, math.nan)
     if not is_count:
         return _readings(text.removesuffix("%").rstrip())
     text = re.sub(r"^(\d+) ?[x\u00d7] ?\1$", r"\1", text)
     digits, unit = (text[:-1], UNITS[text[-1]]) if text[-1] in UNITS else (text.removesuffix("%"), 1)
-    return tuple(float(f"{number * unit:.15g}") for number in _readings(digits.rstrip()))
+    return Readings(*(float(f"{number * unit:.15g}") for number in _readings(digits.rstrip())))
 
 
 def _read_cells(cells: np.ndarray, is_count: bool) -> np.ndarray:
