@@ -97,23 +97,22 @@ def analyse(arms: Sequence[Arm], images: int, goal: Goal | None = None, sight: S
     peaks = {grid: find_peak(fit) for grid, fit in fits.items()}
     enough = {grid: find_enough(fit, goal.margin) for grid, fit in fits.items()}
     spare = sum(found[grid].seeds.sum() - 3 for grid in fits)
-    with_known_noise = [
-        grid for grid in fits if (found[grid].seeds.max() > 1 if images else spare >= FEWEST_SPARE_POINTS)
-    ]
-    judging = {grid: peaks[grid] for grid in with_known_noise}
+    judging = {
+        grid: peaks[grid] for grid in fits if (found[grid].seeds.max() > 1 if images else spare >= FEWEST_SPARE_POINTS)
+    }
     # Each grid gets its share of ALPHA, so that all the best sets hold together.
     law, sets = fit_law(judging), {grid: find_best_set(curve, ALPHA / len(found)) for grid, curve in found.items()}
     word = verdict_of(law, judging)
     limits = (0.0, 1.0) if images else (-math.inf, math.inf)
     return Findings(
-        verdict=Verdict(word, _reasons(sets, peaks, with_known_noise) if word == "unresolved" else ()),
+        verdict=Verdict(word, _reasons(sets, peaks, judging) if word == "unresolved" else ()),
         recommendation=recommend([arm for arm in arms if not arm.failure(images)], goal),
         curves=found,
         fits=fits,
         peaks=peaks,
         enough=enough,
         law=law,
-        enough_law=fit_law({grid: enough[grid] for grid in with_known_noise}),
+        enough_law=fit_law({grid: enough[grid] for grid in judging}),
         rules=judge_rules(judging, list(found), law, sight),
         best_sets=sets,
         set_exponents=exponent_range({grid: each.open_range() for grid, each in sets.items()}),
@@ -136,7 +135,7 @@ def analyse(arms: Sequence[Arm], images: int, goal: Goal | None = None, sight: S
 
 
 def _reasons(
-    sets: dict[float, BestSet], peaks: dict[float, Estimate], with_known_noise: list[float]
+    sets: dict[float, BestSet], peaks: dict[float, Estimate], judging: dict[float, Estimate]
 ) -> tuple[Reason, ...]:
     """Why the verdict is unresolved."""
     if not sets:
@@ -144,11 +143,11 @@ def _reasons(
     holds: dict[Reason, bool] = {
         "one grid": len(sets) == 1,
         "few depths": len(peaks) < len(sets),
-        "one seed": len(with_known_noise) < len(peaks),
+        "one seed": len(judging) < len(peaks),
         "ties": any(len(each.top) == len(each.depths) > 1 for each in sets.values()),
-        "mixed": len(set(moves({grid: peaks[grid] for grid in with_known_noise}).values())) > 1,
+        "mixed": len(set(moves(judging).values())) > 1,
         "edge": any(peak.is_bound() and sets[grid].excludes_any() for grid, peak in peaks.items()),
-        "noise": any(not sets[grid].excludes_any() for grid in with_known_noise),
+        "noise": any(not sets[grid].excludes_any() for grid in judging),
     }
     return tuple(reason for reason, true in holds.items() if true) or ("noise",)
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,12 +21,10 @@ def is_list(value: object) -> bool:
 
 def _whole(value: Any) -> int:
     """Accepts 20000, 2e4 and "2e4"; not true or 2.5."""
-    try:
+    with suppress(InvalidOperation, ValueError, OverflowError):
         number = Decimal(str(value) if not isinstance(value, list | dict) else "")
         if number.adjusted() < 19 and number == int(number):
             return int(number)
-    except (InvalidOperation, ValueError, OverflowError):
-        pass
     raise ValueError("must be a whole number")
 
 

@@ -52,16 +52,13 @@ def exclusive(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     if (path := folder / ".lock").is_file() and path.stat().st_size:  # locking would empty it
         raise DepthlawError(f"{path} belongs to another program. Choose another --out.")
-    lock = FileLock(path, timeout=0)
     try:
-        lock.acquire()
+        held = FileLock(path, timeout=0).acquire()
     except Timeout:
         raise DepthlawError(
             f"another depthlaw is writing to {folder}. Wait for it to end, or choose another --out."
         ) from None
-    try:
+    with held:
         for partial in [*folder.glob(PARTIAL), *folder.glob(f"runs/{PARTIAL}")]:
             partial.unlink()
         yield
-    finally:
-        lock.release()
