@@ -11,6 +11,8 @@ def analyse(
     *sources: Any,
     max_values: Any = None,
     max_macs: Any = None,
+    max_ram: Any = None,
+    max_flash: Any = None,
     margin: Any = 0.005,
     predict: Any = (),
     join: Any = False,
@@ -26,6 +28,8 @@ def analyse(
     Keywords:
         max_values: Recommend a model of at most this many stored values (parameters).
         max_macs: Recommend a model of at most this many multiplies (multiply-accumulates for one image).
+        max_ram: Recommend a model whose arena in TFLite Micro has at most this many bytes, such as 64k.
+        max_flash: Recommend a model whose int8 TFLite file has at most this many bytes, such as 256k.
         margin: A depth whose score is within this of the best is good enough. For accuracy, 0.01 is one point.
             Default: 0.005, or what suits a table's scores.
         predict: Give the best depth that each form of the law predicts at these sizes.
@@ -60,9 +64,12 @@ def find(
     fit: Any = None,
     max_values: Any = None,
     max_macs: Any = None,
+    max_ram: Any = None,
+    max_flash: Any = None,
     margin: Any = 0.005,
     epochs: Any = None,
     flip: Any = None,
+    light: Any = None,
     shift: Any = None,
     metric: Any = None,
     engine: Any = "auto",
@@ -71,7 +78,7 @@ def find(
     time: Any = 600,
     grids: Any = None,
     split: Any = None,
-    model: Any = "convnet",
+    model: Any = None,
     kernel: Any = 3,
     dilation: Any = 1,
     out: Any = None,
@@ -93,10 +100,14 @@ def find(
             Default: squeeze, or that of the stored results or model.
         max_values: Recommend a model of at most this many stored values (parameters).
         max_macs: Recommend a model of at most this many multiplies (multiply-accumulates for one image).
+        max_ram: Recommend a model whose arena in TFLite Micro has at most this many bytes, such as 64k.
+        max_flash: Recommend a model whose int8 TFLite file has at most this many bytes, such as 256k.
         margin: A depth whose score is within this of the best is good enough. For accuracy, 0.01 is one point.
             Default: 0.005.
         epochs: The epochs of the final run. Default: as many as the time allows.
-        flip: Mirror the training images, left to right. Default: tried both ways for a convnet.
+        flip: Mirror the training images, left to right. Default: tried both ways.
+        light: Change the brightness and the contrast of training images at random. Default: tried both ways on
+            colour images.
         shift: Shift each training image at random by up to this many pixels. A number below 1 is a share of the
             grid. Default: one that suits the run.
         metric: What the model is trained and chosen for. Balanced is the mean of the classes' recalls. Default:
@@ -112,8 +123,9 @@ def find(
             data's own test part aside. Stratified does too, and keeps each class's share and each group of near-
             copies intact. Separated also keeps together neighbours that look alike, such as the frames of a clip.
             Default: separated.
-        model: The network: stack (convolutions of one width), convnet (with pooling and batch norm), resnet, plain
-            (resnet without shortcuts), a pretrained timm/NAME, or your own FILE.py:FUNCTION. Default: convnet.
+        model: The network: stack (convolutions of one width), convnet (with pooling and batch norm), mobile (with
+            depthwise layers and shortcuts), resnet, plain (resnet without shortcuts), a pretrained timm/NAME, or
+            your own FILE.py:FUNCTION. Default: mobile or convnet, whichever suits.
         kernel: The side of the stack's convolution kernels, an odd number. Default: 3.
         dilation: The dilation of the stack's convolutions. With 1, a kernel has no gaps. Default: 1.
         out: The folder for the results. Default: one in results/, named after the flags.
@@ -173,6 +185,13 @@ def run_sweep(
     label_smoothing: Any = 0.0,
     balance: Any = False,
     metric: Any = "accuracy",
+    erase: Any = 0,
+    light: Any = False,
+    widening: Any = 2.0,
+    stages: Any = 1,
+    block: Any = "basic",
+    zero_init: Any = False,
+    norm: Any = "batch",
     engine: Any = "auto",
     jobs: Any = None,
     scheduler: Any = None,
@@ -212,12 +231,12 @@ def run_sweep(
         schedule: With linear, the learning rate decays: step t of T (from 0) has 1 - t/T of it. Default: constant.
         hidden_target: The size of a hidden layer. A grid of side n gets this divided by n^2 channels. Default:
             3136.
-        channels: The channels of every layer at every grid, in place of hidden_target. A convnet's later layers
-            have more. Default: 32 for a convnet.
+        channels: The channels of every layer at every grid, in place of hidden_target. Layers on smaller sides have
+            more. Default: 32 for a convnet, 16 for mobile.
         outside: A layer has one weight for all pixels outside its 3x3 window. With zero it is not trained, which
             gives an ordinary convolution. Default: learned.
         head: What the final linear layer, the head, reads: every position, or each channel's mean. Default: dense.
-        residual: Add a residual shortcut around each layer from the second on. Default: false.
+        residual: Add a residual shortcut around each later layer that keeps its shape. Default: false.
         warmup: The share of the steps over which the learning rate rises. Step t of T (from 1) has min(1, t /
             (warmup * T)) of it. Default: 0.0.
         head_lr: With scaled, the head's weights get min(1, 392 / its inputs) of the learning rate. Default: same.
@@ -228,8 +247,9 @@ def run_sweep(
         values_target: Give each model the most channels that fit in this many stored values (parameters).
         macs_target: Give each model the most channels that fit in this many multiplies (multiply-accumulates for
             one image).
-        model: The network: stack (convolutions of one width), convnet (with pooling and batch norm), resnet, plain
-            (resnet without shortcuts), a pretrained timm/NAME, or your own FILE.py:FUNCTION. Default: stack.
+        model: The network: stack (convolutions of one width), convnet (with pooling and batch norm), mobile (with
+            depthwise layers and shortcuts), resnet, plain (resnet without shortcuts), a pretrained timm/NAME, or
+            your own FILE.py:FUNCTION. Default: stack.
         kernel: The side of the stack's convolution kernels, an odd number. Default: 3.
         dilation: The dilation of the stack's convolutions. With 1, a kernel has no gaps. Default: 1.
         held_out_from: The position in the shuffled data at which the held-out images start. Default: n_train.
@@ -246,6 +266,16 @@ def run_sweep(
             logit. Default: false.
         metric: What tuning, curves and the recommendation go by. Balanced is the mean of the classes' recalls.
             Default: accuracy.
+        erase: Blank out a square with this side in each training image. A number below 1 is a share of the grid.
+            Default: 0.
+        light: Change the brightness and the contrast of training images at random. Default: false.
+        widening: The factor by which mobile's width grows wherever its side halves. Default: 2.0.
+        stages: The stages that share a ResNet's blocks. Each after the first halves the side and doubles the width.
+            Default: 1.
+        block: The kind of a ResNet's blocks. Default: basic.
+        zero_init: Start each block of a ResNet as its shortcut alone. Default: false.
+        norm: What a ResNet's norms standardise together: 16 images, or the whole batch, which needs the torch
+            engine. Default: chunk, or that of the stored results.
         engine: What trains the models. Auto takes cuda if a GPU works and otherwise cpu, or torch for what those
             lack. Default: auto.
         jobs: How many CPU cores to use. Each model has one, and a convnet also takes spare ones. Default: all

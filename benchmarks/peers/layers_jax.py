@@ -123,7 +123,9 @@ class JaxOnCard(JaxLayers):
         jax.config.update("jax_default_matmul_precision", "float32")
 
         def steps(state: Any, images: jax.Array, labels: jax.Array, batches: jax.Array, rates: jax.Array) -> Any:
-            return jax.lax.scan(lambda state, each: _step(network, state, images, labels, *each), state, (batches, rates))
+            return jax.lax.scan(
+                lambda state, each: _step(network, state, images, labels, *each), state, (batches, rates)
+            )
 
         self.state = jax.tree.map(lambda each: jnp.stack([each] * runs), self.state)
         self.steps = jax.jit(jax.vmap(steps, (0, None, None, 0, None)), donate_argnums=0)

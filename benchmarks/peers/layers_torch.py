@@ -112,8 +112,15 @@ class _Replayed:
 
     def __init__(self, module: nn.Module, recipe: Recipe, images: Tensor, labels: Tensor, compiled: bool) -> None:
         self.batch, self.total = torch.arange(recipe.batch, device="cuda"), torch.zeros((), device="cuda")
-        self.stream, self.graph, optimisers = torch.cuda.Stream(), torch.cuda.CUDAGraph(), muon_and_adam(module, recipe.lr)
-        forward, initial = torch.compile(module, dynamic=False) if compiled else module, copy.deepcopy(module.state_dict())
+        self.stream, self.graph, optimisers = (
+            torch.cuda.Stream(),
+            torch.cuda.CUDAGraph(),
+            muon_and_adam(module, recipe.lr),
+        )
+        forward, initial = (
+            torch.compile(module, dynamic=False) if compiled else module,
+            copy.deepcopy(module.state_dict()),
+        )
 
         def step() -> None:
             module.zero_grad()

@@ -18,7 +18,6 @@ from depthlaw.engines.base import Engine, Progress
 from depthlaw.engines.choice import initial_state
 from depthlaw.engines.cpu.engine import CpuEngine
 from depthlaw.model.layers import NORM_IMAGES
-from depthlaw.model.linear_head import fit_head
 from depthlaw.model.network import Network
 
 TIMED_DEPTH = 3
@@ -84,6 +83,8 @@ def pass_seconds(engine: Engine, group: RunGroup) -> float:
 
 def head_seconds(images: int, features: int, classes: int) -> float:
     """Returns the time that a head takes to fit, from a fit to made-up features that partly tell their classes."""
+    from depthlaw.model.linear_head import fit_head  # SciPy's optimisers take half a second to import
+
     rng, order = np.random.default_rng(0), np.arange(min(images, TIMED_HEAD_IMAGES))
     labels = order % classes
     made_up = rng.normal(0, 3 / features**0.5, (classes, features))[labels] + rng.normal(size=(len(order), features))

@@ -127,6 +127,7 @@ class Convnet(LayeredNetwork):
 class ConvnetFamily(Family):
     name = "convnet"
     own_settings = ("downsample", "pooling", "residual")
+    later_settings = ("residual",)
     format = 3
     is_made_of_units = True
     guide = Guide(

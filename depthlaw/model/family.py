@@ -65,6 +65,8 @@ class Family(ABC):
 
     new_study_defaults: ClassVar[Mapping[str, Any]] = {}
     """A new study has these settings unless it is told otherwise. Stored studies that lack them keep their own."""
+    later_settings: ClassVar[tuple[str, ...]] = ()
+    """It lacked these before format 4, so in an earlier experiment on several models they were for the others."""
 
     is_made_of_units: ClassVar[bool] = False
     """Whether its layers lower to units, so that the fast engines train it with every setting that it has."""

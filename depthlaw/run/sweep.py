@@ -64,10 +64,12 @@ class Sweep(Runner):
             usual = usual_split(all(inputs.dataset(each).builtin for each in request.configs))
             flags = flags | {"split": stored_split(request.first.out) or usual}
         placed = _Placed.of(load_request(config, **flags), inputs)
-        if any(each.family.new_study_defaults for each in request.configs):
-            with suppress(DepthlawError):  # a study from before those defaults goes on as it began
+        if any(each.family.new_study_defaults or each.family.later_settings for each in request.configs):
+            with suppress(DepthlawError):  # a study from before those goes on as it began
                 earlier = _Placed.of(load_request(config, False, **flags), inputs)
-                placed = earlier if stored_identity(earlier.folder) == earlier.identity else placed
+                stored = read_experiment_manifest(earlier.folder)
+                if stored_identity(earlier.folder) == earlier.identity and not (stored and stored.format >= 4):
+                    placed = earlier
         self.request, self.config = placed.request, placed.request.first
         first, search = self.config, GridSearch(placed.setups, self.config.run_range())
         if not any(search.arms.values()):

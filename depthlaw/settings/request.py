@@ -71,8 +71,8 @@ def load_request(config: str | Path | None = None, is_new: bool = True, /, **fla
             chosen["branch_gain"] = "one"  # it scales the shortcuts' branches, and this variant has none
         if "model" in lists:
             # A setting that only some of the listed models have is for those.
-            lacked = [_lacked_by(model) for model in lists["model"]]
-            for_others = _lacked_by(chosen["model"]) - set.intersection(*lacked)
+            lacked = [_lacked_by(model, is_new) for model in lists["model"]]
+            for_others = _lacked_by(chosen["model"], is_new) - set.intersection(*lacked)
             chosen |= {key: NEUTRAL[key] for key in for_others}
         from_flags = {key: value for key, value in chosen.items() if key in flags}
         family = _family((given | chosen).get("model")) if is_new else None
@@ -99,8 +99,8 @@ def _family(model: Any) -> "Family | None":
         return None  # validating the whole config refuses it by name
 
 
-def _lacked_by(model: Any) -> set[str]:
-    return set(family.lacking) if (family := _family(model)) else set()
+def _lacked_by(model: Any, is_new: bool) -> set[str]:
+    return {*family.lacking, *(() if is_new else family.later_settings)} if (family := _family(model)) else set()
 
 
 def _names_only(value: Any, name: str) -> bool:

@@ -198,9 +198,9 @@ def test_help_imports_nothing_heavy():
 @pytest.mark.parametrize(
     ("module", "command", "extra"),
     [
-        ("torch", "resnet train", "resnet"),
+        ("torch", "resnet train --data sample --optimizer sgd", "resnet"),
         ("tensorflow", "sweep --data mnist", "tensorflow"),
-        ("torch", "sweep --data sample --model plain", "resnet"),
+        ("torch", "sweep --data sample --model plain --norm batch", "resnet"),
         ("distributed", "sweep --data sample --scheduler tcp://127.0.0.1:1", "cluster"),
     ],
 )

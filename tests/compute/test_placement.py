@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from depthlaw.compute import cluster, placement
+from depthlaw.compute import card_trial, cluster, placement
 from depthlaw.engines.cpu.engine import CpuEngine
 from depthlaw.errors import DepthlawError
 from depthlaw.run import verify
@@ -18,7 +18,7 @@ def two_gpus(monkeypatch):
 
 
 def test_the_parent_takes_no_context_when_workers_own_the_gpus(monkeypatch):
-    monkeypatch.setattr(placement, "choose_engine", lambda name: pytest.fail("the parent chose an engine"))
+    monkeypatch.setattr(card_trial, "choose_engine", lambda name: pytest.fail("the parent chose an engine"))
     monkeypatch.setattr(cluster, "ClusterWorkers", lambda gpus, engine, datasets: (list(gpus), engine))
     assert placement.find_workers(Placement(), {}) == ((["0", "1"], "cuda"), None)
 
@@ -34,7 +34,7 @@ def test_gpus_that_cannot_train_leave_the_cpu_and_the_reason(monkeypatch):
         raise DepthlawError("a worker cannot train")
 
     monkeypatch.setattr(cluster, "ClusterWorkers", refuse)
-    monkeypatch.setattr(placement, "choose_engine", lambda name: (CpuEngine(), "the driver is too old"))
+    monkeypatch.setattr(card_trial, "choose_engine", lambda name: (CpuEngine(), "the driver is too old"))
     workers, unused = placement.find_workers(Placement(), {})
     with closing(workers):
         assert workers.describe().startswith("cpu")

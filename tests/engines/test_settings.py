@@ -12,7 +12,6 @@ from depthlaw.engines.base import Progress, check_implemented
 from depthlaw.engines.cpu.engine import CpuEngine
 from depthlaw.engines.dense import DenseEngine
 from depthlaw.errors import DepthlawError
-from depthlaw.model.convnet import ConvnetFamily
 from depthlaw.model.families import network_of
 from depthlaw.model.stack import Stack
 from depthlaw.model.weights import initial_weights
@@ -50,25 +49,34 @@ EXAMPLES = {
     "shift": {"shift": 2},
     "label_smoothing": {"label_smoothing": 0.3},
     "balance": {"balance": True},
+    "erase": {"erase": 3},
+    "light": {"light": True},
 }
-OF_TRAINING = [key for key in Recipe.declared() if key != "metric"]
+RESNET = {"model": "resnet", "norm": "chunk", "residual": False}
+OF_UNITS = {
+    "widening": ({"model": "mobile", "residual": False}, {"widening": 1.5}),
+    "stages": (RESNET, {"stages": 2}),
+    "block": (RESNET, {"block": "bottleneck"}),
+    "zero_init": (RESNET, {"zero_init": True}),
+}
+OF_TRAINING = [key for key in Recipe.declared() if key not in ("metric", "norm", *OF_UNITS)]
 TORCH_ONLY = ("model", "kernel", "dilation")
-NOT_FOR_THE_FAST_STACK = ("optimizer", "flip", "shift", "label_smoothing", "balance")
+NOT_FOR_THE_FAST_STACK = ("optimizer", "flip", "shift", "label_smoothing", "balance", "erase", "light")
 BASE = {"epochs": 2, "batch": 6, "lr": 0.003, "channels": 10, "residual": True, "n_train": 10, "n_test": 2}
 SAMPLE = load_sample()
 FEW = SAMPLE.only(np.arange(0, len(SAMPLE), 101))
 
 
-def run_with(engine, changes):
+def run_with(engine, changes, grid=7):
     settings = Settings(**BASE | changes, data="", arithmetic="")
-    data = grid_data(FEW, settings, 7)
+    data = grid_data(FEW, settings, grid)
     (run,) = train_group(
-        engine, RunGroup(settings, network_of(settings, 7, 2, 1, 10), (0,), len(data.labels)), data, Progress()
+        engine, RunGroup(settings, network_of(settings, grid, 2, 1, 10), (0,), len(data.labels)), data, Progress()
     )
     return run
 
 
-@pytest.mark.parametrize("key", [key for key in OF_TRAINING if key not in ConvnetFamily.own_settings])
+@pytest.mark.parametrize("key", [key for key in OF_TRAINING if key not in ("downsample", "pooling")])
 def test_no_engine_ignores_a_setting_and_all_agree_on_it(engine, key):
     if key in TORCH_ONLY or (key in NOT_FOR_THE_FAST_STACK and engine.name != "dense"):
         with pytest.raises(DepthlawError, match=f"engine has no {key}"):
@@ -90,10 +98,19 @@ def test_the_torch_engine_has_every_setting(key):
     assert key in engine.implements or not Recipe.declared()[key].engine
     run = run_with(engine, EXAMPLES[key])
     others = (
-        {"model": "convnet", "residual": False} if key in ConvnetFamily.own_settings else {"residual": key != "model"}
+        {"model": "convnet", "residual": False} if key in ("downsample", "pooling") else {"residual": key != "model"}
     )
     assert run.hashes != run_with(engine, others).hashes
     assert key in TORCH_ONLY or run.loss == pytest.approx(run_with(DenseEngine(), EXAMPLES[key]).loss, rel=2e-5)
+
+
+@pytest.mark.parametrize("key", OF_UNITS)
+def test_every_engine_has_the_settings_of_the_families_of_units(engine, key):
+    family, change = OF_UNITS[key]
+    run, on_cpu = (run_with(each, family | change, 14) for each in (engine, CpuEngine()))
+    assert on_cpu.hashes != run_with(CpuEngine(), family, 14).hashes
+    assert run.loss == pytest.approx(on_cpu.loss, rel=1e-3)
+    assert run.hashes == on_cpu.hashes or engine.name == "dense"
 
 
 def test_a_setting_that_an_engine_lacks_is_refused(tmp_path, monkeypatch):

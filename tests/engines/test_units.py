@@ -21,7 +21,7 @@ from depthlaw.model.weights import initial_weights
 from depthlaw.settings.recipe import Recipe
 from tests.helpers import generic_weights, in_float64, made_up_data, train
 from tests.helpers.engines import EXACT, make_engine
-from tests.helpers.golden import CONVNET_CASES, golden_convnet_hash, stored_hashes
+from tests.helpers.golden import UNIT_CASES, golden_units_hash, stored_hashes
 
 ALL_BUT_ERASING = {
     "optimizer": "muon",
@@ -184,10 +184,10 @@ def test_any_number_of_threads_gives_the_same_bits(case):
         assert outcome(CpuEngine(), case, cores) == alone
 
 
-@pytest.mark.parametrize("case", CONVNET_CASES)
+@pytest.mark.parametrize("case", UNIT_CASES)
 def test_golden_hashes(exact_engine, case):
     golden = stored_hashes()
-    assert golden_convnet_hash(exact_engine, case) == golden[ARITHMETIC][case]
+    assert golden_units_hash(exact_engine, case) == golden[ARITHMETIC][case]
 
 
 def test_images_made_on_demand_and_short_calls_give_the_same_bits(monkeypatch):

@@ -13,10 +13,11 @@ from depthlaw.find.candidates import Depths, usual_grids
 from depthlaw.find.job import FindJob
 from depthlaw.find.pacing import Pacer
 from depthlaw.find.plan import Planner
-from depthlaw.find.recipe import batch_for, common_recipe
+from depthlaw.find.recipe import common_recipe
 from depthlaw.find.search import bonus_for
 from depthlaw.model.convnet import ConvnetFamily
 from depthlaw.model.schedule import epoch_rates
+from depthlaw.model.sizing import batch_for
 from depthlaw.search.base import Capacity, Setup
 from depthlaw.settings.find import FindConfig
 from depthlaw.settings.recipe import Recipe

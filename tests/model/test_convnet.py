@@ -126,7 +126,13 @@ def test_a_move_reflects_the_edges_and_mirrors_last():
     padded = np.pad(image, 4, "reflect")
     for down, right, mirrored in product((-4, 0, 1), (-2, 4), (0, 1)):
         expected = padded[4 - down :, 4 - right :][:5, :5][:, :: 1 - 2 * mirrored]
-        np.testing.assert_array_equal(moved(image[None, None], np.int16([[down, right, mirrored]]))[0, 0], expected)
+        moves = np.int16([[down, right, mirrored, 0, 0, 0, 0, 0]])
+        np.testing.assert_array_equal(moved(image[None, None], moves, np.arange(5))[0, 0], expected)
+
+
+def test_light_comes_before_erasing_whose_square_may_hang_over_the_edge():
+    found = moved(np.full((1, 1, 3, 3), 2.0), np.int16([[0, 0, 0, -1, 1, 3, -512, 256]]), np.arange(3))
+    np.testing.assert_array_equal(found[0, 0], [[1.25, 0, 0], [1.25, 0, 0], [1.25, 1.25, 1.25]])
 
 
 def test_flips_alternate_and_a_share_of_the_side_follows_the_grid():

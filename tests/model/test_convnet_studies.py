@@ -2,7 +2,6 @@
 
 import json
 import shlex
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -10,25 +9,22 @@ import onnx
 import pytest
 
 from depthlaw.analysis.series import series_of
-from depthlaw.compute import placement
-from depthlaw.compute.training import RunGroup
 from depthlaw.deploy.card import Card, Model, SweptRun
 from depthlaw.deploy.onnx_files import OnnxModel, as_onnx
 from depthlaw.engines.choice import engine_name_for
-from depthlaw.engines.cpu.engine import CpuEngine
-from depthlaw.engines.cuda.engine import CudaEngine
 from depthlaw.engines.dense import DenseEngine, DenseNetwork
 from depthlaw.errors import DepthlawError
+from depthlaw.model.convnet import ConvnetFamily
 from depthlaw.model.families import network_of
+from depthlaw.model.resnet import ResNetFamily
 from depthlaw.report.advice import as_command, flags_of_series
 from depthlaw.report.collect import collect
 from depthlaw.settings.recipe import Recipe
 from depthlaw.settings.request import load_request
 from depthlaw.settings.study import Settings
-from depthlaw.settings.sweep import Placement, RunKey
+from depthlaw.settings.sweep import RunKey
 from depthlaw.sweep import sweep
 from tests.helpers import ROOT, SMALL, hashes, in_process, load_config, made_up_data, scoring_studies, train
-from tests.helpers.host import cupy_on_host
 
 FEW = SMALL | {"grids": [7], "depths": [2], "seeds": [0], "channels": 4}
 
@@ -40,7 +36,7 @@ def settings_of(**recipe):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ({"model": "convnet", "residual": True}, "residual is a setting of the stack, and convnet has none"),
+        ({"model": "convnet", "head": "pooled"}, "head is a setting of the stack, and convnet has none"),
         ({"model": "convnet", "hidden_target": 9}, "hidden_target .* Give --channels"),
         ({"pooling": "even"}, "pooling is a setting of the convnet, and stack has none"),
         ({"model": "convnet", "pooling": "even", "downsample": False}, "needs a convnet that downsamples"),
@@ -72,29 +68,10 @@ def test_only_a_study_that_uses_something_new_has_format_three():
         assert settings_of(**recipe).format() == 3
 
 
-def test_auto_picks_an_engine_that_has_what_is_asked_for(monkeypatch):
-    monkeypatch.setattr(CpuEngine, "implements", CudaEngine.implements | {"convnet"})
+def test_auto_picks_an_engine_that_has_what_is_asked_for():
     recipes = [Recipe(metric="balanced"), Recipe(flip=True), Recipe(model="convnet", flip=True), Recipe(model="resnet")]
-    assert [engine_name_for(recipe, "auto") for recipe in recipes] == ["auto", "torch", "cpu", "torch"]
+    assert [engine_name_for(recipe, "auto") for recipe in recipes] == ["auto", "torch", "auto", "torch"]
     assert {engine_name_for(recipe, "cuda") for recipe in recipes} == {"cuda"}
-
-
-def test_on_a_gpu_box_auto_keeps_the_convnet_on_the_cpu_and_says_so(monkeypatch):
-    monkeypatch.setattr(CpuEngine, "implements", CudaEngine.implements | {"convnet"})
-    monkeypatch.setattr(placement, "gpu_count", lambda: 1)
-    engines = {"cpu": CpuEngine(), "auto": CudaEngine(cupy_on_host), "cuda": CudaEngine(cupy_on_host)}
-    monkeypatch.setattr(placement, "choose_engine", lambda name: (engines[name], None))
-    both = [settings_of(model="convnet"), settings_of()]
-    groups = [RunGroup(each, network_of(each, 7, 1, 1, 10), (0,), 2) for each in both]
-    for count in (1, 2):
-        workers, unused = placement.find_workers(Placement(), {}, both[:count])
-        with closing(workers):
-            assert [workers.engine_for(group).name for group in groups[:count]] == ["cpu", "cuda"][:count]
-            assert "--engine torch would use the GPU" in unused
-    workers, unused = placement.find_workers(Placement(engine="cuda"), {}, both)
-    with closing(workers), pytest.raises(DepthlawError, match="the cuda engine has no model convnet"):
-        workers.divide(groups[0])
-    assert unused is None
 
 
 @pytest.mark.parametrize(
@@ -130,7 +107,7 @@ def test_a_list_gives_each_model_its_own_settings_and_its_command_resumes(tmp_pa
     trials = sweep(**flags, model=["stack", "convnet"], out=tmp_path)
     studies = {study.settings.model: study for study in scoring_studies(trials)}
     found = {name: (study.settings.residual, study.settings.downsample) for name, study in studies.items()}
-    assert found == {"stack": (True, True), "convnet": (False, False)}
+    assert found == {"stack": (True, True), "convnet": (True, False)}
     command = as_command("sweep", flags_of_series(series_of(trials)[0]) | {"grids": 7, "depths": 2, "seeds": 0})
     assert "2 stored, 0 to train" in " ".join(in_process.run(*shlex.split(command)[1:]).output.split())
 
@@ -141,10 +118,31 @@ def test_moves_change_the_weights_and_leave_the_order_of_the_images(tmp_path):
     assert plain.runs[7, 2, 0].hashes.order == moved.runs[7, 2, 0].hashes.order
 
 
+def test_an_experiment_from_before_the_convnet_had_shortcuts_goes_on_without_them(tmp_path, monkeypatch):
+    flags = FEW | {"residual": True, "model": ["stack", "convnet"], "out": tmp_path}
+    with monkeypatch.context() as earlier:
+        earlier.setattr(ConvnetFamily, "own_settings", ("downsample", "pooling"))
+        begun = sweep(**flags).experiment
+    assert begun.format == 3 and sweep(**flags).experiment == begun
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_a_resnet_study_with_norms_over_the_batch_goes_on_and_a_new_one_needs_no_pytorch(tmp_path, monkeypatch, named):
+    pytest.importorskip("torch")
+    monkeypatch.chdir(tmp_path)
+    flags = FEW | {"model": "resnet", "out": tmp_path / "study" if named else None}
+    with monkeypatch.context() as earlier:
+        earlier.setattr(ResNetFamily, "new_study_defaults", {})
+        begun = sweep(**flags)
+    extended = sweep(**flags | {"seeds": [0, 1]})
+    assert extended.folder == begun.folder and [run.engine for run in extended.runs.values()] == ["torch"] * 2
+    assert sweep(**flags | {"out": tmp_path / "new"}).settings.arithmetic == "1"
+
+
 def test_a_resnet_takes_the_new_settings(tmp_path):
     pytest.importorskip("torch")
     flags = FEW | {"model": "resnet", "depths": [1], "epochs": 12, "flip": True, "shift": 0.1, "balance": True}
-    trials = sweep(**flags, optimizer=["adam", "muon"], out=tmp_path)
+    trials = sweep(**flags, norm="batch", optimizer=["adam", "muon"], out=tmp_path)
     adam, muon = (study.runs[7, 1, 0] for study in trials.studies.values())
     assert adam.hashes.weights != muon.hashes.weights
     assert muon.engine == "torch" and muon.loss[-1] < muon.loss[0]

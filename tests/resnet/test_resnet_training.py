@@ -6,8 +6,11 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+import depthlaw
 from depthlaw.data.sources import load_dataset
 from depthlaw.data.splits import split_with_test_set
+from depthlaw.deploy.onnx_files import as_function
+from depthlaw.deploy.predict import open_model
 from depthlaw.errors import DepthlawError
 from tests.helpers.formats import npz
 from tests.helpers.in_process import run
@@ -26,10 +29,10 @@ def weights_in(folder):
     return weights_sha256(load_checkpoint(folder).weights)
 
 
-@pytest.fixture(scope="module")
-def whole(tmp_path_factory):
+@pytest.fixture(scope="module", params=["muon", "sgd"])
+def whole(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("results") / "net"
-    train(**QUICK, out=folder)
+    train(**QUICK, optimizer=request.param, out=folder)
     return folder
 
 
@@ -52,15 +55,34 @@ def test_an_exported_resnet_keeps_its_accuracy(whole, tmp_path):
 
 
 def test_a_killed_run_resumes_to_the_same_weights(whole, tmp_path):
+    """The second command names no optimizer, as one does that goes on with a checkpoint of an earlier release."""
+    optimizer = load_checkpoint(whole).record.recipe.optimizer
     command = [sys.executable, "-m", "depthlaw", "resnet", "train", *FLAGS, "--out", tmp_path / "net"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
+    with subprocess.Popen([*command, "--optimizer", optimizer], stdout=subprocess.PIPE, text=True) as child:
         assert any(line.startswith("[1/4]") for line in child.stdout)
         child.kill()
     stopped = load_checkpoint(tmp_path / "net").record
     assert len(stopped.history) < 4 and stopped.test_acc is None
-    run(*command[3:])
+    run(*command[3:], *["--jobs", 1] * (optimizer == "muon"))
     assert weights_in(tmp_path / "net") == weights_in(whole)
     assert (tmp_path / "net/curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("shape", [{}, {"block": "bottleneck"}, {"plain": True}])
+def test_pytorch_gives_the_logits_of_a_checkpoint_that_the_engine_trained(tmp_path, shape):
+    sample = load_dataset("sample")
+    images, data = sample.images[::40, 2:, 5:22], tmp_path / "data.npz"
+    np.savez(data, x=images, y=sample.labels[::40])
+    train(data=data, epochs=2, base_width=4, layers="1,2", out=tmp_path / "net", **shape)
+    inputs = np.float32(images.transpose(0, 3, 1, 2) / 255)
+    with torch.no_grad():
+        wanted = depthlaw.load(tmp_path / "net")(torch.tensor(inputs))
+    np.testing.assert_allclose(as_function(open_model(tmp_path / "net"))(inputs), wanted, atol=1e-4)
+
+
+def test_what_needs_pytorch_cannot_have_muon(tmp_path):
+    with pytest.raises(DepthlawError, match="precision bf16 needs PyTorch"):
+        train(**QUICK, optimizer="muon", precision="bf16", out=tmp_path)
 
 
 def test_other_settings_and_damage_are_refused(whole, tmp_path):
@@ -89,7 +111,7 @@ def test_a_last_batch_of_one_image_and_a_test_set_that_chooses_nothing(tmp_path)
     """These images shrink to one position, where BatchNorm cannot train on a single image."""
     for spoiled in (False, True):
         data = own_data(tmp_path, spoiled)
-        job = Job(data=data, n_train=33, batch=16, epochs=2, device="cpu", out=tmp_path / str(spoiled))
+        job = Job(data=data, n_train=33, batch=16, epochs=2, optimizer="sgd", device="cpu", out=tmp_path / str(spoiled))
         assert job.record.split == "separated" and job.dataset.pool("separated").like_test == 0
         assert [share for epoch, share in job.train() if not epoch] == [0.25, 0.5, 0.75, 1]
     assert weights_in(tmp_path / "False") == weights_in(tmp_path / "True")
@@ -131,10 +153,14 @@ def test_no_figure_replaces_a_users_file(tmp_path):
 
 def test_jobs_sets_the_threads_and_is_no_part_of_a_checkpoints_identity(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    flags, before = {"data": own_data(tmp_path), "epochs": 2, "layers": "1"}, torch.get_num_threads()
+    flags, before = (
+        {"data": own_data(tmp_path), "epochs": 2, "layers": "1", "optimizer": "sgd"},
+        torch.get_num_threads(),
+    )
     with closing((job := Job(**flags, jobs=before + 1)).train()) as updates:
-        next(epoch for epoch, _ in updates if epoch)
+        next(updates)
         assert torch.get_num_threads() == before + 1
+        next(epoch for epoch, _ in updates if epoch)
     again = Job(**flags, jobs=1)
     assert torch.get_num_threads() == before and (again.folder, len(again.record.history)) == (job.folder, 1)
     with pytest.raises(DepthlawError, match="jobs"):

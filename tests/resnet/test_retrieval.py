@@ -202,7 +202,7 @@ def test_fine_tuning_that_began_without_a_fitted_head_goes_on_as_it_began(hub, t
         train(**flags, lr=0.01, out=job.folder)
     record, ended = train(**flags), load_checkpoint(job.folder)
     assert (record.recipe, record.fitted_head, len(record.history)) == (recipe, False, 2) and ended.record == record
-    assert not torch.equal(ended.weights["bn1.running_mean"], begun.weights["bn1.running_mean"])
+    assert not np.array_equal(ended.weights["bn1.running_mean"], begun.weights["bn1.running_mean"])
 
 
 def test_a_hub_model_is_the_network_that_its_config_describes(hub):

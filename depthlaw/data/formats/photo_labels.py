@@ -249,9 +249,8 @@ def _check_one_set(source: object, chosen: Labelling, twins: list[list[File]], t
         example = " and ".join("/".join(photo.route) for photo in pair)
         lines = [f"{source} holds more than one set of images, such as {example}. Choose with the flag of one line:"]
         for glob in (*globs, "*"):
-            lines.append(
-                f"  --images {shlex.quote(glob)}: {chosen.only(set(matching(list(chosen.labels), glob))).describe()}"
-            )
+            labels = {photo: chosen.labels[photo] for photo in matching(list(chosen.labels), glob)}
+            lines.append(f"  --images {shlex.quote(glob)}: {Labelling(labels=labels).describe()}")
         raise DepthlawError("\n".join(lines))
 
 

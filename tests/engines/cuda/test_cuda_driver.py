@@ -26,7 +26,7 @@ from depthlaw.model.weights import initial_weights
 from depthlaw.run.verify import LOSS_TOLERANCE, gap_to_dense
 from depthlaw.settings.recipe import Recipe
 from tests.helpers import made_up_data, train
-from tests.helpers.golden import CASES, golden_hash, stored_hashes
+from tests.helpers.golden import CASES, golden_hash, golden_units_hash, stored_hashes
 from tests.helpers.host.cuda_runtime import Card
 
 STACK, RECIPE, IMAGES = Stack(3, 2, 2), Recipe(batch=4, epochs=2), 6
@@ -38,7 +38,7 @@ def card_and_engine() -> tuple[Card, Engine]:
     os.environ["CUPY_CACHE_IN_MEMORY"] = "1"  # so that NVRTC runs, and the user's cache is left alone
     card = Card()
     card.install()
-    device.gpu_count = lambda: 1
+    device._cards = lambda: 1
     try:
         return card, choose_engine("cuda")[0]
     finally:
@@ -78,10 +78,10 @@ def on_cpu(seeds: tuple[int, ...] = (0, 1)) -> tuple[object, ...]:
 
 
 def golden(card: Card, engine: Engine, case: str) -> str:
-    return golden_hash(engine, case)
+    return (golden_hash if case in CASES else golden_units_hash)(engine, case)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [*CASES, "convnet, muon", "mobile", "resnet"])
 def test_golden_hashes(on_card: OnCard, case: str) -> None:
     assert on_card(golden, case) == stored_hashes()[ARITHMETIC][case]
 

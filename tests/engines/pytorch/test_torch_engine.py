@@ -65,7 +65,7 @@ def test_resnet_and_plain_differ_only_in_their_shortcuts():
 def test_models_and_kernels_are_axes_beside_the_exact_engine(net, tmp_path):
     experiment = sweep(**SMALL | {"grids": [7]}, model=["stack", "resnet", net], out=tmp_path / "e")
     engines = {name: {run.engine for run in study.runs.values()} for name, study in experiment.studies.items()}
-    assert engines["model-resnet"] == engines["model-net.py-build"] == {"torch"} != engines["model-stack"]
+    assert engines["model-net.py-build"] == {"torch"} != engines["model-stack"] == engines["model-resnet"]
     assert hashes(experiment.studies["model-stack"]) == hashes(sweep(**SMALL | {"grids": [7]}, out=tmp_path / "alone"))
     found = depthlaw.run_sweep(**SMALL, kernel=[3, 5], dilation=2, out=tmp_path / "k").to_dict()
     assert [each["grids"]["7"]["reach"] for each in found["studies"]] == [2, 1]
