@@ -147,7 +147,7 @@ class Model:
 
     def at_temperature(self, temperature: float) -> "Model":
         """Returns the model with its logits divided by the temperature."""
-        changes: dict[str, object] = {"temperature": temperature, "format": 4}
+        changes: dict[str, object] = {"temperature": temperature, "format": self.card.format if temperature == 1 else 4}
         if isinstance(run := self.card.origin, SweptRun) and run.fingerprint:
             scaled = tuple(tuple(logit / temperature for logit in logits) for logits in run.fingerprint)
             changes["origin"] = run.model_copy(update={"fingerprint": scaled})

@@ -35,7 +35,7 @@ from depthlaw.run.verify import data_of, difference
 from depthlaw.settings.goal import Budget, ExportConfig, Goal
 from depthlaw.settings.options import validate
 from depthlaw.settings.reading import AS_FOUND, Reading
-from depthlaw.store.final import EARLIER_MODEL, FOUND_MODELS, files_of
+from depthlaw.store.final import EARLIER_MODEL, FOUND_MODELS, SCORES, FinalScores, files_of
 from depthlaw.store.study import RESNET, Run, Source, Study
 from depthlaw.support import machine
 from depthlaw.support.outputs import (
@@ -274,4 +274,7 @@ def retrain(
             f"{run.key} did not train again as stored ({cause}). Nothing was written; run depthlaw verify."
         )
 
-    return Retrained(trained_model(engine, group, dataset, lone.data, again, state, goal), run, again)
+    model = trained_model(engine, group, dataset, lone.data, again, state, goal)
+    if (scores := files_of(study, run) / SCORES).is_file():  # a final run of `find`
+        model = model.at_temperature(read_record(FinalScores, scores).temperature)
+    return Retrained(model, run, again)

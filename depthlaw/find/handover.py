@@ -96,6 +96,7 @@ def score_final(model: Model, trained: Trained, network: Network, dataset: Datas
         recall=dict(zip(classes, recalls(confusion), strict=True)),
         confusion=confusion.tolist(),
         mistakes=tuple(mistakes[: Mistakes.shown]),
+        temperature=temperature,
     )
     return Scored(model.at_temperature(temperature), scores, files)
 

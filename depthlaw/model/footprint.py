@@ -38,8 +38,8 @@ class Records(NamedTuple):
 
 OF_A_MODEL = Records(flash=720, ram=1120)
 OPERATORS = {
-    "CONV_2D": Records(292, 256),
-    "DEPTHWISE_CONV_2D": Records(280, 320),
+    "CONV_2D": Records(296, 256),
+    "DEPTHWISE_CONV_2D": Records(284, 320),
     "FULLY_CONNECTED": Records(260, 256),
     "ADD": Records(116, 192),
     "MAX_POOL_2D": Records(128, 160),

@@ -168,7 +168,7 @@ class DepthwiseConvolution(PlainConvolution):
 
     @property
     def groups(self) -> int:
-        return self.channels
+        return max(1, self.channels)  # a network that fits no target has no channels
 
     @property
     def kernel(self) -> Tensor:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from depthlaw.model.network import Network
 from depthlaw.settings.goal import Budget
@@ -34,7 +34,7 @@ class Mistake(NamedTuple):
 
 
 class FinalScores(Record):
-    format: int = 3
+    format: int = 4
     grid: int
     depth: int
     channels: int
@@ -54,6 +54,8 @@ class FinalScores(Record):
     """[true class][predicted class]: the number of test images."""
     mistakes: tuple[Mistake, ...]
     """The wrong answers that the model was surest of."""
+    temperature: float = Field(1, gt=0)
+    """The model's logits are divided by this."""
 
     @model_validator(mode="after")
     def _square(self) -> Self:

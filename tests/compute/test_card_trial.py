@@ -1,10 +1,12 @@
 """`auto` on a machine whose card is the CUDA kernels on the host."""
 
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 
-from depthlaw.compute import card_trial, placement
+from depthlaw.compute import card_trial, estimate, placement
+from depthlaw.compute.scheduler import arms_of
 from depthlaw.engines.cuda import jobs
 from depthlaw.engines.cuda.engine import CudaEngine
 from depthlaw.find import job
@@ -32,12 +34,23 @@ def make_the_card_faster(monkeypatch):
     monkeypatch.setattr(card_trial, "seconds_for", lambda engine, *rest: 1 if engine.name == "cuda" else 2)
 
 
+def test_a_card_is_timed_with_the_groups_that_would_share_it(tmp_path, monkeypatch):
+    sweep, card, made = Sweep(**FEW, out=tmp_path), CudaEngine(cupy_on_host), []
+    (arm,) = arms_of(sweep.search.setups[0].manifest, sweep.config.runs())
+    monkeypatch.setattr(estimate.timeit, "timeit", lambda train, number: 1.0)
+    monkeypatch.setattr(card, "trainer", lambda *arguments: made.append(arguments) or Mock())
+    alone, three, sixteen = (estimate.seconds_for(card, arm, copies, jobs=2) for copies in (1, 3, 16))
+    assert len(made) == 1 + 3 + estimate.CARD_GROUPS
+    assert three == pytest.approx(alone) and sixteen == pytest.approx(alone * 16 / estimate.CARD_GROUPS)
+
+
 def test_a_faster_card_with_the_cpus_bits_is_taken(tmp_path, monkeypatch):
     make_the_card_faster(monkeypatch)
     assert chosen(tmp_path) == ("cuda", None)
 
 
-def test_a_slower_card_is_not_unless_it_is_named(tmp_path):
+def test_a_slower_card_is_not_unless_it_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(card_trial, "seconds_for", lambda engine, *rest: 2 if engine.name == "cuda" else 1)
     assert chosen(tmp_path) == ("cpu", "in a few timed steps the CPU was faster")
     assert chosen(tmp_path, engine="cuda") == ("cuda", None)
 
@@ -55,8 +68,9 @@ def test_so_does_a_card_that_fails(tmp_path, monkeypatch):
     assert name == "cpu" and "an illegal address" in unused
 
 
-def test_find_tries_the_card_too(tmp_path):
+def test_find_tries_the_card_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(card_trial, "gives_the_cpus_bits", lambda *arguments: False)
     finding = job.FindJob({"data": "sample", "grids": [4], "max_macs": 3000, "time": "1m", "out": tmp_path})
     workers, unused = finding.workers()
     with closing(workers):
-        assert workers.engine.name == finding.planner.local.engine.name == "cpu" and "faster" in unused
+        assert workers.engine.name == finding.planner.local.engine.name == "cpu" and unused == card_trial.WRONG_BITS

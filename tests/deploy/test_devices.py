@@ -160,7 +160,7 @@ def test_find_fills_a_budget_and_refuses_one_that_nothing_fits(tmp_path):
         depthlaw.find(data, max_ram="1k", out=tmp_path / "none")
     assert not (tmp_path / "none").exists()
     found = depthlaw.find(data, max_ram="16k", max_flash="20k", time="12s", epochs=2, out=tmp_path / "found")
-    final = found.to_dict()["studies"][0]["final"]
+    final = found.to_dict()["final"]
     assert max(final["ram"] / 16384, final["flash"] / 20480) == pytest.approx(0.95, abs=0.05)
     content = found.export(tmp_path / "m.tflite").read_bytes()
     assert len(content) <= final["flash"]

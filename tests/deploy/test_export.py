@@ -11,7 +11,7 @@ from PIL import Image
 
 import depthlaw
 from depthlaw.data.splits import split_for
-from depthlaw.deploy.int8 import loss_caution
+from depthlaw.deploy.calibration import loss_caution
 from depthlaw.deploy.predict import open_model, predict
 from depthlaw.errors import DepthlawError
 from depthlaw.settings.reading import Reading

@@ -35,7 +35,7 @@ def results(tmp_path_factory):
 def alter_weights(path, change):
     if path.suffix == ".onnx":
         proto = onnx.load(path)
-        (bias,) = (each for each in proto.graph.initializer if each.name == "head_bias")
+        bias = proto.graph.initializer[-1]
         bias.raw_data = (onnx.numpy_helper.to_array(bias) + np.float32(change)).tobytes()
         onnx.save(proto, path)
     else:
@@ -73,7 +73,7 @@ def test_a_stack_that_disagrees_with_its_engine_is_not_written(results, tmp_path
     model = results.trained()
     negated = Weights(model.state.tensors | {"head": -model.state.tensors["head"]})
     with pytest.raises(DepthlawError, match="disagrees with the trained"):
-        write_model(replace(model, state=negated), tmp_path / name)
+        write_model(replace(model, state=negated), tmp_path / name, False, pytest.fail)
     assert not list(tmp_path.iterdir())
 
 

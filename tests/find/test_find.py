@@ -26,7 +26,7 @@ from tests.helpers.formats import npz
 
 SAMPLE = load_dataset("sample")
 X, Y = SAMPLE.images[::10, ::2, ::2, 0], np.array(SAMPLE.classes)[SAMPLE.labels[::10]]
-QUICK = {"time": "1h", "grids": [7], "max_macs": 40_000, "epochs": 6}
+QUICK = {"model": "convnet", "time": "1h", "grids": [7], "max_macs": 40_000, "epochs": 6}
 
 
 def flags(settings):

@@ -93,7 +93,7 @@ def test_no_epoch_of_a_small_run_ends_with_a_step_on_a_few_images():
 def test_smoothing_never_gives_a_rare_class_more_than_a_label_does():
     for rare in (40, 400, 5000):
         labels = np.repeat([0, 1], [10_000, rare])
-        recipe = common_recipe(FindConfig(), labels)
+        recipe = common_recipe(FindConfig(), "convnet", labels, False)
         smoothing, odds = recipe["label_smoothing"], 10_000 / rare if recipe["balance"] else 1
         assert recipe["balance"] == (rare < 3333) and 0 < odds * smoothing / 2 < 1 - smoothing / 2
 
@@ -146,8 +146,8 @@ def test_find_passes_on_a_setting_that_is_new_to_it():
         weight_decay: float = 0.0
 
     labels = np.arange(10)
-    assert common_recipe(WithWarmup(), labels)["warmup"] == ConvnetFamily.guide.recipe["warmup"] > 0
-    assert common_recipe(WithWarmup(warmup=0, weight_decay=2), labels).items() >= {("warmup", 0), ("weight_decay", 2)}
+    assert common_recipe(WithWarmup(), "convnet", labels, False)["warmup"] == ConvnetFamily.guide.recipe["warmup"] > 0
+    assert common_recipe(WithWarmup(warmup=0, weight_decay=2), "convnet", labels, False).items() >= {("warmup", 0), ("weight_decay", 2)}
 
 
 def test_each_recipe_setting_of_find_reaches_its_runs_and_tells_its_searches_apart(tmp_path):
@@ -158,6 +158,7 @@ def test_each_recipe_setting_of_find_reaches_its_runs_and_tells_its_searches_apa
         "kernel": 5,
         "dilation": 2,
         "flip": True,
+        "light": True,
         "shift": 1,
         "metric": "balanced",
     }
