@@ -23,6 +23,8 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[1]
 SHOWN_LINES = 20
 """How much of the end of a failed step's log is printed."""
+SLOW_STEP = "peers"
+"""It takes as long as all the others, so it runs only if it is named."""
 
 
 class Step(NamedTuple):
@@ -50,24 +52,32 @@ def list_steps(engine: str, study: str, data: str | None, folder: Path) -> list[
 
     where = "on-gpu" if on_gpu else "cuda-on-host"
     parallel = ["-n", str(min(8, os.cpu_count() or 1))] if find_spec("xdist") else []
-    tests = pytest("conformance cuda_shapes original_script", f"{where} and not golden") + parallel
+    tests = pytest("conformance cuda_shapes original_script units settings", f"{where} and not golden") + parallel
     short = "sweep --grids 7 14 --depths 1-3 --channels 8 --n-train 1000 --n-test 500 --epochs 2"
     speed = [*python, "benchmarks.speed", "--config", study, "--device", engine]
     first_peer = "PyTorch eager, graphs" if on_gpu else "PyTorch eager"
-    sanitized = ["--error-exitcode", "1", *pytest("conformance cuda_shapes", f"{where} and (golden or as_the_cpu)")]
+    families = ["benchmarks.card"] if on_gpu else ["benchmarks.families", "--families", "mobile", "--parts", "cores"]
+    resnet = f"resnet train --epochs 1 --n-train 2000 --device {engine}"
+    again = ["--int8", "--to", str(folder / "model.onnx"), *given]
+    checked = pytest("conformance cuda_shapes units", f"{where} and (golden or as_the_cpu)")
+    sanitized = ["--error-exitcode", "1", *checked]
     return [
-        Step("golden", 60, pytest("conformance", f"{where} and golden"), "pytest"),
+        Step("golden", 60, pytest("conformance units", f"{where} and golden") + parallel, "pytest"),
         Step("tests", 180, tests, "pytest"),
         Step("reproduce", 120, [*python, "depthlaw", "reproduce", study, "--engine", engine, *given]),
-        Step("find", 90, depthlaw("find", f"find --model stack --time 20s --engine {engine}"), shown_lines=0),
+        Step("find", 90, depthlaw("find", "find --time 20s --max-macs 2e6"), shown_lines=SHOWN_LINES),
+        Step("export", 60, [*python, "depthlaw", "export", str(folder / "find"), *again], shown_lines=2),
+        Step("pretrained", 90, [*pytest("pretrained", "find or export"), *parallel], "huggingface_hub"),
         # Each of these two has variants that need PyTorch beside others that do not.
         Step("kernels", 90, depthlaw("kernels", f"{short} --kernel 3 5"), "torch", 0),
-        Step("models", 90, depthlaw("models", f"{short} --model stack resnet"), "torch", 0),
-        Step("resnet", 90, depthlaw("resnet", f"resnet train --epochs 1 --n-train 2000 --device {engine}"), "torch", 2),
+        Step("models", 90, depthlaw("models", f"{short} --model mobile resnet --norm batch"), "torch", 0),
+        Step("resnet", 60, depthlaw("resnet", resnet), shown_lines=2),
+        Step("sgd", 90, depthlaw("sgd", f"{resnet} --optimizer sgd"), "torch", 2),
         Step("speed", 90, [*speed, "--only", first_peer], "torch", SHOWN_LINES),
+        Step("families", 120, [*python, *families, "--only", "PyTorch channels-last"], "torch", SHOWN_LINES),
+        Step("memcheck", 60, ["compute-sanitizer", "--tool", "memcheck", *sanitized], "pytest", 2),
+        Step("racecheck", 60, ["compute-sanitizer", "--tool", "racecheck", *sanitized], "pytest", 2),
         Step("peers", 420, [*speed, "--without", first_peer, "--limit", "120"], None, SHOWN_LINES),
-        Step("memcheck", 120, ["compute-sanitizer", "--tool", "memcheck", *sanitized], "pytest", 2),
-        Step("racecheck", 120, ["compute-sanitizer", "--tool", "racecheck", *sanitized], "pytest", 2),
     ]
 
 
@@ -121,7 +131,7 @@ def run_steps(steps: Iterable[Step], folder: Path) -> list[str]:
 def main(argv: list[str] | None = None) -> None:
     names = [step.name for step in list_steps("cuda", "", None, Path())]
     parser = argparse.ArgumentParser(prog="python -m scripts.gpu_check", description=__doc__)
-    parser.add_argument("steps", nargs="*", metavar="STEP", help=f"some of: {', '.join(names)}. Default: all")
+    parser.add_argument("steps", nargs="*", metavar="STEP", help=f"some of: {', '.join(names)}. Default: all but peers")
     parser.add_argument("--data", metavar="PATH", help="a folder with Fashion-MNIST's four files")
     parser.add_argument("--study", default="original", help="the published study to reproduce and to time")
     parser.add_argument("--engine", choices=("cuda", "cpu"), default="cuda", help="cpu tries the steps with no card")
@@ -139,7 +149,7 @@ def main(argv: list[str] | None = None) -> None:
         sys.exit(f"error: {folder} cannot be made: {error.strerror}. Choose another --out.")
 
     steps = list_steps(arguments.engine, arguments.study, arguments.data, folder)
-    chosen = [step for step in steps if step.name in (arguments.steps or names)]
+    chosen = [step for step in steps if step.name in (arguments.steps or set(names) - {SLOW_STEP})]
     print(f"Each step's log and results.jsonl go to {folder}.", flush=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the step under way is stopped too
     try:

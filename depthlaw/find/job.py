@@ -151,10 +151,10 @@ class FindJob(Runner):
         return LocalWorkers(engine, jobs, {}, name)
 
     def _planner(self, bases: list[Setup], request: FindRequest, local: LocalWorkers) -> Planner:
-        """Returns the planner of the first family that fits the budget and has time to lead, or else of the last."""
+        """Returns the planner of the first family that should beat those after it, or else of the last."""
         for base in bases[:-1]:
             with suppress(DepthlawError):  # the last family says what is wrong, if it cannot do better
-                if (planner := Planner(base, request, local)).has_time_to_lead(self.training_seconds()):
+                if (planner := Planner(base, request, local)).would_lead(self.training_seconds()):
                     return planner
         return (FrozenPlanner if bases[-1].training.family.is_frozen else Planner)(bases[-1], request, local)
 

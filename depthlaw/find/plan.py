@@ -115,11 +115,12 @@ class Planner:
         setup = self.widths.filling(self._on_all_images(self.base).changed(batch=batch_for(self.usable, 30)), macs)
         return group_at(setup, self.widths.likeliest_place(setup, macs))
 
-    def has_time_to_lead(self, seconds: float) -> bool:
-        """Says whether the family's usual depth fits the budget, and could train long enough to beat the next one."""
-        group = self.typical_run()
-        passes = (1 - self.search_share) * seconds / self._pace(group, alone=True)
-        return group.network.depth == self.guide.first_depths[0] and passes >= self.guide.passes_to_lead
+    def would_lead(self, seconds: float) -> bool:
+        """Says whether the family's usual depth fits the budget, in a final run that should beat the next family's."""
+        network, lead = (group := self.typical_run()).network, self.guide.lead
+        if network.depth != self.guide.first_depths[0] or network.grid < lead.grid or network.inputs < lead.channels:
+            return False
+        return (1 - self.search_share) * seconds / self._pace(group, alone=True) >= lead.passes
 
     def seconds_for_a_pass(self, setup: Setup, place: Place, alone: bool) -> float:
         return self._pace(group_at(setup, place), alone)

@@ -21,7 +21,7 @@ FAMILIES: tuple[type[Family], ...] = (
     UsersFamily,
 )
 USUAL_FAMILIES = (MobileFamily, ConvnetFamily)
-"""Unless it is told, `find` takes the first of these that has time for the `passes_to_lead` of its guide."""
+"""Unless it is told, `find` takes the first of these whose final run would have the `lead` of its guide."""
 
 
 def family_of(model: str) -> Family:

@@ -3,11 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from depthlaw.model.network import Network
 from depthlaw.settings.recipe import CHANNELS, Recipe
 from depthlaw.support.terminal import counted
+
+
+class Lead(NamedTuple):
+    """The least that a final run which fills its budget must have, for its family to beat the next usual one."""
+
+    passes: int = 0
+    """A pass is one image that is trained on once."""
+    grid: int = 0
+    channels: int = 0
+    """These are the images' own."""
 
 
 @dataclass(frozen=True)
@@ -36,8 +46,7 @@ class Guide:
     """A final run that is likely to memorise its images gets this shift."""
     search_share: float = 1 / 3
     """On many images, the short runs get this share of the time. It is less if they seldom change the choice."""
-    passes_to_lead: int = 0
-    """A final run that fills its budget must train on this many images in all, to beat the next usual family."""
+    lead: Lead = Lead()  # noqa: RUF009
     for_little_flash: Sequence[Mapping[str, Any]] = ()
     """Each of these settings has fewer parameters for its MACs than the one before, and than the recipe."""
     photo_side: int | None = None

@@ -5,7 +5,7 @@ from fractions import Fraction
 from functools import cached_property
 
 from depthlaw.model.convnet import ConvnetFamily
-from depthlaw.model.family import Family, Guide
+from depthlaw.model.family import Family, Guide, Lead
 from depthlaw.model.layered import LayeredNetwork, Stage
 from depthlaw.model.layers import (
     BatchNorm,
@@ -121,7 +121,7 @@ class MobileFamily(Family):
         macs_for_a_pixel=500,
         wide_shift=0.125,
         search_share=1 / 8,
-        passes_to_lead=300_000,
+        lead=Lead(passes=300_000, grid=24, channels=3),  # on small or grey images, the stem's stride loses too much
         for_little_flash=({"widening": 1.6}, {"widening": 1.3}),
     )
 

@@ -56,7 +56,7 @@ def test_every_step_runs_on_the_cpu(cli, tmp_path: Path, monkeypatch: pytest.Mon
     monkeypatch.setenv("PYTEST_ADDOPTS", "--collect-only")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
     steps = gpu_check.list_steps("cpu", "tiny", "sample", tmp_path)
-    shorter = {"find": ["--time", "30s", "--grids", "4"], "peers": ["--only", "dense"]}
+    shorter = {"find": ["--time", "10s", "--grids", "4", "--epochs", "2"], "peers": ["--only", "dense"]}
     steps = [step._replace(command=step.command + shorter.get(step.name, []), limit=600) for step in steps]
     gpu_check.run_steps(steps, tmp_path)
     assert statuses(tmp_path) == {step.name: "passed" for step in steps}
