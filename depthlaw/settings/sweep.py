@@ -69,13 +69,13 @@ class Placement(Options):
         Literal["auto", "cuda", "cpu", "dense", "torch"],
         Setting(
             "auto|cuda|cpu|dense|torch",
-            "What trains the models. Auto takes cuda if a GPU works and otherwise cpu, or torch for what those lack.",
+            "What trains the models. Auto takes the faster of cuda and cpu, or torch for what those lack.",
         ),
     ] = "auto"
     jobs: Annotated[
         Jobs | None,
         Setting(
-            "N", "How many CPU cores to use. Each model has one, and a convnet also takes spare ones.", "all cores"
+            "N", "How many CPU cores to use. Each model has one, and any but the stack also takes spare ones.", "all cores"
         ),
     ] = None
     scheduler: Annotated[
