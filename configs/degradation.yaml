@@ -1,7 +1,8 @@
 # The degradation problem: without shortcuts, a deeper network fits even its training images worse.
-# Needs the resnet extra. Depth counts blocks of two layers.
+# Its norms take the whole batch, which needs the resnet extra. Depth counts blocks of two layers.
 data: fashion-mnist
 model: [plain, resnet]
+norm: batch
 grids: [7]
 depths: [2, 4, 8, 16, 32]
 seeds: 0-2

@@ -7,6 +7,8 @@ macs_target: 2e6
 epochs: 8
 optimizer: muon
 lr: 0.12
+adam_share: 0.5
+widening: 1.8
 schedule: linear
 warmup: 0.1
 head_lr: scaled

@@ -20,9 +20,9 @@ from depthlaw.data.splits import Split, pool_of, set_test_aside
 from depthlaw.find.candidates import usual_grids
 from depthlaw.model.families import network_of
 from depthlaw.model.mobile import MobileFamily
-from depthlaw.model.schedule import ADAM_SHARE, FULL_RATE_FEATURES
+from depthlaw.model.schedule import FULL_RATE_FEATURES
 from depthlaw.model.weights import initial_weights
-from depthlaw.settings.recipe import Recipe, in_pixels
+from depthlaw.settings.recipe import ADAM_SHARE, Recipe, in_pixels
 
 GUIDE = MobileFamily.guide
 BATCH = 128
@@ -76,11 +76,11 @@ def train(
     look: Callable[[int, float], None] | None = None,
 ) -> Outcome:
     """Trains for so long, with a schedule that follows the clock, and scores the images after the training ones."""
-    started, recipe = time.monotonic(), Recipe(model="mobile", macs_target=macs)
+    started, recipe = time.monotonic(), Recipe(model="mobile", macs_target=macs, widening=GUIDE.recipe["widening"])
     network = network_of(recipe, candidate.grid, candidate.depth, dataset.images.shape[3], len(dataset.classes))
     module = usual_module(network, initial_weights(network, 0)).to(memory_format=torch.channels_last)
     muon, adam = muon_and_adam(module)
-    shares = (1, ADAM_SHARE * min(1, FULL_RATE_FEATURES / network.features), ADAM_SHARE)
+    shares = (1, ADAM_SHARE * min(1, FULL_RATE_FEATURES / network.features), GUIDE.recipe["adam_share"])
     images = torch.from_numpy(data.images[: data.n_train]).permute(0, 2, 3, 1).contiguous()
     labels, rng, seen, looks = torch.tensor(data.labels).long(), np.random.default_rng(0), 0, 1
     while True:

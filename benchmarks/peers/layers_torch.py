@@ -13,9 +13,8 @@ from depthlaw.data.grids import GridData
 from depthlaw.engines.pytorch.muon import Muon
 from depthlaw.model import layers as kinds
 from depthlaw.model.layered import LayeredNetwork
-from depthlaw.model.schedule import ADAM_SHARE
 from depthlaw.model.weights import Weights
-from depthlaw.settings.recipe import Recipe
+from depthlaw.settings.recipe import ADAM_SHARE, Recipe
 
 
 class Residual(nn.Module):

@@ -28,6 +28,8 @@ AVERAGED_SIDE = 4
 LEAST_SHARE_OF_TARGET = 0.85
 MUON_RECIPE = {"optimizer": "muon", "lr": MUON_LR, "schedule": "linear", "warmup": 0.1, "head_lr": "scaled"}
 """`find` and `resnet train` train every network of units in this way."""
+WITH_GAINS = {"adam_share": 0.5}
+"""A network whose blocks start with gains of zero learns much sooner if those, and depthwise kernels, move quickly."""
 
 
 def count_sides(grid: int) -> int:

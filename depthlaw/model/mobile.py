@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 
-from depthlaw.model.convnet import ConvnetFamily
+from depthlaw.model.convnet import WITH_GAINS, ConvnetFamily
 from depthlaw.model.family import Family, Guide, Lead
 from depthlaw.model.layered import LayeredNetwork, Stage
 from depthlaw.model.layers import (
@@ -111,10 +111,10 @@ class MobileFamily(Family):
     default_width = {"channels": 16}  # noqa: RUF012
     is_made_of_units = True
     guide = Guide(
-        recipe=ConvnetFamily.guide.recipe,
+        recipe={**ConvnetFamily.guide.recipe, **WITH_GAINS, "widening": 1.8},
         rates=(),
         depths=(2, 3, 4, 5, 7, 9, 12, 16, 20, 24, 32),
-        first_depths=(5, 7, 3, 12),
+        first_depths=(7, 5, 12, 3),
         trusts_first_depth=True,
         depth_gain=0.15,
         channels=None,
@@ -122,7 +122,7 @@ class MobileFamily(Family):
         wide_shift=0.125,
         search_share=1 / 8,
         lead=Lead(passes=300_000, grid=24, channels=3),  # on small or grey images, the stem's stride loses too much
-        for_little_flash=({"widening": 1.6}, {"widening": 1.3}),
+        for_little_flash=({"widening": 1.5}, {"widening": 1.25}),
     )
 
     def network(self, recipe: Recipe, grid: int, depth: int, inputs: int, classes: int) -> Mobile:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
-from depthlaw.model.convnet import ConvnetFamily
+from depthlaw.model.convnet import WITH_GAINS, ConvnetFamily
 from depthlaw.model.family import Family, Guide
 from depthlaw.model.layered import LayeredNetwork, Stage
 from depthlaw.model.layers import (
@@ -90,7 +90,7 @@ class ResNetFamily(Family):
     is_made_of_units = True
     guide: Guide = replace(
         ConvnetFamily.guide,
-        recipe={**ConvnetFamily.guide.recipe, "norm": "chunk", "stages": 3, "zero_init": True},
+        recipe={**ConvnetFamily.guide.recipe, **WITH_GAINS, "norm": "chunk", "stages": 3, "zero_init": True},
         first_depths=(3, 6, 9, 2),
     )
 

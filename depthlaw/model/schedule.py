@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from depthlaw.settings.recipe import Recipe
+from depthlaw.settings.recipe import ADAM_SHARE, Recipe
 
 GROUPS = 3
 KERNELS, HEAD, OTHERS = range(GROUPS)
@@ -14,8 +14,6 @@ KERNELS, HEAD, OTHERS = range(GROUPS)
 gains and biases."""
 FULL_RATE_FEATURES = 392
 """With `head_lr: scaled`, a head that reads more features than this learns more slowly in proportion."""
-ADAM_SHARE = 0.125
-"""With `optimizer: muon`, the biases and the head keep Adam, at this share of the learning rate."""
 
 Horizon = Callable[[int], int]
 """Says how many epochs a run is to have in all, once a given number of them are done."""
@@ -59,7 +57,7 @@ def epoch_rates(recipe: Recipe, images: int, features: int, horizon: Horizon | N
     shares = np.array([1, min(1, FULL_RATE_FEATURES / features) if recipe.head_lr == "scaled" else 1, 1])
     by_adam = np.array([recipe.optimizer == "adam", True, True])
     if not by_adam.all():
-        shares = shares * np.where(by_adam, ADAM_SHARE, 1)
+        shares = shares * [1, ADAM_SHARE, recipe.adam_share]
     decays = np.array([recipe.weight_decay, recipe.weight_decay, 0])
     first = second = 1.0
     end, span = 0, 0.0  # the step at which the run ends, and the steps of a whole schedule at its present pace

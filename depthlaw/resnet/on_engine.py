@@ -19,7 +19,7 @@ from depthlaw.data.splits import Split
 from depthlaw.engines.base import Progress, UnitsTrainer
 from depthlaw.engines.layout import ARITHMETIC
 from depthlaw.errors import DepthlawError
-from depthlaw.model.convnet import MUON_RECIPE
+from depthlaw.model.convnet import MUON_RECIPE, WITH_GAINS
 from depthlaw.model.schedule import epoch_orders
 from depthlaw.model.sizing import batch_for, muon_rate
 from depthlaw.model.weights import initial_weights
@@ -57,7 +57,7 @@ class EngineLearner:
         self.progress, self.steps_in_epoch = Progress(), -(-record.n_train // recipe.batch)
         sizes = {"data": record.data_sha256, "n_train": record.n_train, "n_test": len(parts.test)}
         self.settings = Settings.model_validate(
-            {**MUON_RECIPE, "model": network.model, "norm": "chunk", "arithmetic": ARITHMETIC}
+            {**MUON_RECIPE, **WITH_GAINS, "model": network.model, "norm": "chunk", "arithmetic": ARITHMETIC}
             | recipe.model_dump(exclude={"seed"})
             | sizes
         )

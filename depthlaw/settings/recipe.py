@@ -14,6 +14,8 @@ MAX_GRID = 256
 HIDDEN_TARGET = 3136
 CHANNELS = 32
 MUON_LR = 0.12
+ADAM_SHARE = 0.125
+"""With `optimizer: muon`, the head keeps Adam at this share of the learning rate, and by default so do the biases."""
 WIDTHS = ("hidden_target", "channels", "values_target", "macs_target")
 """The ways to set the width. A study has one of them, or both of the targets for the cost."""
 
@@ -247,7 +249,7 @@ class Recipe(Options):
         Literal["adam", "muon"],
         Setting(
             "adam|muon",
-            "With muon, the kernels take Muon's step at lr, and the other weights keep Adam at an eighth of lr.",
+            "With muon, the kernels take Muon's step at lr, and the head keeps Adam at an eighth of lr.",
             axis=True,
             engine=True,
             format=3,
@@ -307,6 +309,15 @@ class Recipe(Options):
         ),
     ] = 0
     light: Annotated[bool, Setting(BOOLEAN, LIGHT_HELP, axis=True, engine=True, format=4)] = False
+    adam_share: Annotated[
+        Rate,
+        Setting(
+            "X",
+            "With muon, the share of lr with which Adam trains the gains, the biases and any depthwise kernels.",
+            axis=True,
+            format=4,
+        ),
+    ] = ADAM_SHARE
     widening: Annotated[
         float,
         Field(ge=1, le=4),

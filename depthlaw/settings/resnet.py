@@ -27,7 +27,7 @@ MODELS: dict[str, tuple[BlockKind, tuple[int, ...], int]] = {
 LARGEST_SMALL_IMAGE = 64
 ENGINE_DEVICES = ("auto", "cpu", "cuda")
 """These values of `device` name an engine too. Only PyTorch takes another, such as cuda:1."""
-MUON_EPOCHS, MUON_LEAST_PASSES = (6, 60), 150_000
+MUON_EPOCHS, MUON_LEAST_PASSES = (5, 60), 150_000
 """By default Muon trains for the first number of epochs, or up to the second until it has seen so many images."""
 FINE_TUNING = {"lr": 3e-4, "batch": 32, "label_smoothing": 0}
 """These defaults replace the usual ones when a pretrained model is fine-tuned."""
@@ -112,7 +112,7 @@ class ResNetRecipe(Options):
     epochs: Annotated[
         Count,
         Field(le=100_000),
-        Setting("N", "How many times to pass over the training images.", "6, or more on few images; 10 with sgd"),
+        Setting("N", "How many times to pass over the training images.", "5, or more on few images; 10 with sgd"),
     ] = 10
     batch: Annotated[
         int,

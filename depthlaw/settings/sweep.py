@@ -88,7 +88,7 @@ class ExactPlacement(Placement):
 
     engine: Annotated[
         Literal["auto", "cuda", "cpu"],
-        Setting("auto|cuda|cpu", "What trains the models. Auto takes cuda if a GPU works and otherwise cpu."),
+        Setting("auto|cuda|cpu", "What trains the models. Auto takes the faster of cuda and cpu."),
     ] = "auto"
 
 

@@ -55,6 +55,7 @@ EXAMPLES = {
 RESNET = {"model": "resnet", "norm": "chunk", "residual": False}
 OF_UNITS = {
     "widening": ({"model": "mobile", "residual": False}, {"widening": 1.5}),
+    "adam_share": ({"model": "mobile", "residual": False, "optimizer": "muon"}, {"adam_share": 0.5}),
     "stages": (RESNET, {"stages": 2}),
     "block": (RESNET, {"block": "bottleneck"}),
     "zero_init": (RESNET, {"zero_init": True}),
