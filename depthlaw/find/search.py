@@ -13,6 +13,7 @@ from depthlaw.analysis.noise import Arm, curves
 from depthlaw.analysis.series import Series, series_of
 from depthlaw.find.allocation import Outlook, difference_variance
 from depthlaw.find.candidates import Depths
+from depthlaw.find.plan import ShortRuns
 from depthlaw.search.base import Capacity, Place, Proposal, Search, Setup, Trial
 from depthlaw.search.tune import Tuner
 from depthlaw.settings.goal import Goal
@@ -47,7 +48,8 @@ class Prior:
     usual_surprise = 0.03
     """The real difference between two arms departs from the usual one by about this much."""
     most_weight = 2
-    """The usual losses count in proportion to the short runs' noise, up to this many times."""
+    """The usual losses count in proportion to the short runs' noise, and more if those are far too short, up to this
+    many times."""
     long_run = 4
     """A family's `depth_gain` applies if the final run may have this many times the epochs of a short one."""
 
@@ -56,7 +58,12 @@ def bonus_for(depths: Depths, plan: SearchPlan, arms: Sequence[Arm], fits: Seque
     """Returns a function that gives what to add to an arm's score, for what is known beside the short runs."""
     guide, is_long = depths.guide, (plan.request.epochs or math.inf) >= Prior.long_run * depths.setup.training.epochs
     gain = guide.depth_gain * (1 - max(arm.train_mean or 0 for arm in arms)) * is_long
-    weight = min(Prior.most_weight, difference_variance(fits) / Prior.usual_surprise**2)
+    short = depths.setup.settings
+    good_passes = min(ShortRuns.good_passes, ShortRuns.epochs[1] * (short.held_out_from or short.n_train))
+    shortfall = max(0, 1 - short.epochs * short.n_train / good_passes) * guide.trusts_first_depth * is_long
+    weight = min(
+        Prior.most_weight, difference_variance(fits) / Prior.usual_surprise**2 + Prior.most_weight * shortfall**2
+    )
 
     def bonus(place: Place) -> float:
         grid, depth = place

@@ -116,7 +116,6 @@ class MobileFamily(Family):
         depths=(2, 3, 4, 5, 7, 9, 12, 16, 20, 24, 32),
         first_depths=(7, 5, 12, 3),
         trusts_first_depth=True,
-        depth_gain=0.15,
         channels=None,
         macs_for_a_pixel=500,
         wide_shift=0.125,

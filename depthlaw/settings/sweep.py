@@ -75,7 +75,9 @@ class Placement(Options):
     jobs: Annotated[
         Jobs | None,
         Setting(
-            "N", "How many CPU cores to use. Each model has one, and any but the stack also takes spare ones.", "all cores"
+            "N",
+            "How many CPU cores to use. Each model has one, and any but the stack also takes spare ones.",
+            "all cores",
         ),
     ] = None
     scheduler: Annotated[

@@ -4,7 +4,7 @@ from PIL import Image
 
 import depthlaw
 from depthlaw.data.formats.listing import File
-from depthlaw.data.formats.photos import fit_pixels, read_header, read_photo
+from depthlaw.data.formats.photos import fit_pixels, header_of, opened, read_photo
 from depthlaw.data.pixel_scale import PixelScale
 from depthlaw.data.sources import load_dataset
 from depthlaw.settings.reading import Reading
@@ -15,7 +15,8 @@ def test_every_kind_of_photo_reads_as_the_same_upright_picture(tmp_path):
     for path, grey in save_every_kind(tmp_path).items():
         expected = np.atleast_3d(photo().convert("L" if grey else "RGB"))
         pixels = read_photo(File.at(path))
-        assert pixels.shape == expected.shape and read_header(File.at(path))[:2] == expected.shape[:2], path
+        with opened(File.at(path)) as image:
+            assert pixels.shape == expected.shape and header_of(image)[:2] == expected.shape[:2], path
         assert np.abs(pixels / np.iinfo(pixels.dtype).max - expected / 255).mean() < 0.03, path
 
 

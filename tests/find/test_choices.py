@@ -53,13 +53,17 @@ def test_light_is_dropped_where_it_is_the_label_and_mistakes_have_their_files(tm
     monkeypatch.setattr(Worth, "most_seeds", 2)
     for number, image in enumerate(noise(600, 8, 3)):
         is_bright = number % 2
-        path = tmp_path / "photos" / ("test" if number >= 500 else "train") / ("dim", "lit")[is_bright != (number == 599)]
+        path = (
+            tmp_path / "photos" / ("test" if number >= 500 else "train") / ("dim", "lit")[is_bright != (number == 599)]
+        )
         path.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image // 3 + 70 + 14 * is_bright).save(path / f"={number}.png")
     (tmp_path / "f").mkdir()
     (tmp_path / "f/mistakes.csv").write_text("mine")
     flags = ("--grids", 4, "--max-macs", 1e4, "--epochs", 20, "--time", "1h", "--out", tmp_path / "f")
-    assert "without changes of light, which did harm" in " ".join(run("find", "--data", tmp_path / "photos", *flags).stdout.split())
+    assert "without changes of light, which did harm" in " ".join(
+        run("find", "--data", tmp_path / "photos", *flags).stdout.split()
+    )
     rows = list(csv.DictReader((tmp_path / "f/mistakes-1.csv").open()))
     assert (rows[0]["name"], rows[0]["label"], rows[0]["class"]) == ("test/dim/=599.png", "dim", "lit")
     assert (tmp_path / "f/mistakes.csv").read_text() == "mine"

@@ -147,7 +147,10 @@ def test_find_passes_on_a_setting_that_is_new_to_it():
 
     labels = np.arange(10)
     assert common_recipe(WithWarmup(), "convnet", labels, False)["warmup"] == ConvnetFamily.guide.recipe["warmup"] > 0
-    assert common_recipe(WithWarmup(warmup=0, weight_decay=2), "convnet", labels, False).items() >= {("warmup", 0), ("weight_decay", 2)}
+    assert common_recipe(WithWarmup(warmup=0, weight_decay=2), "convnet", labels, False).items() >= {
+        ("warmup", 0),
+        ("weight_decay", 2),
+    }
 
 
 def test_each_recipe_setting_of_find_reaches_its_runs_and_tells_its_searches_apart(tmp_path):

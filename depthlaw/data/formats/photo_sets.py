@@ -11,7 +11,16 @@ import numpy as np
 
 from depthlaw.data.bounds import MAX_BYTES, TIMING_SECONDS, check_at_most, check_in_time, check_memory
 from depthlaw.data.formats.listing import File
-from depthlaw.data.formats.photos import UnreadablePhotoError, fit_pixels, read_header, read_values, white_of
+from depthlaw.data.formats.photos import (
+    Header,
+    UnreadablePhotoError,
+    fit_pixels,
+    header_of,
+    opened,
+    read_values,
+    values_of,
+    white_of,
+)
 from depthlaw.data.pieces import Ledger
 from depthlaw.data.pixels import check_one_scale
 from depthlaw.errors import DepthlawError
@@ -23,6 +32,10 @@ FILES_A_TASK = 64
 TIMED_FILES = 100
 UNSHARED_SECONDS = 2e-4
 """This many seconds of decoding each file are spent in Python, and so do not shrink with more threads."""
+SMALL_PIXELS, KEPT_PIXELS = 64 * 64, 1 << 27
+"""Opening a small image takes longer than decoding it, so it is decoded at the first look, if all such can be kept."""
+SMALL_BYTES = 4096
+"""On files as small as this, threads lose more time in waiting for Python than they gain."""
 
 Found = TypeVar("Found")
 
@@ -34,7 +47,16 @@ def decode_photos(source: object, files: Sequence[File], ledger: Ledger) -> np.n
     """
     problems: list[UnreadablePhotoError] = []
     _check_time(source, files, ledger.deadline)
-    headers, framing, notes = _read_each(read_header, files, problems), ledger.framing, set[str]()
+    framing, notes, decoded = ledger.framing, set[str](), dict[File, np.ndarray]()
+
+    def look_at(file: File) -> Header:
+        with opened(file) as image:
+            header = header_of(image)
+            if header.height * header.width <= min(SMALL_PIXELS, KEPT_PIXELS / len(files)):
+                decoded[file] = values_of(image, framing.fit, notes.add)
+            return header
+
+    headers = _read_each(look_at, files, problems)
     (height, width), ledger.enlarged_from = framing.size_for([header[:2] for header in headers.values()] or [(1, 1)])
     types = {header.dtype for header in headers.values()} or {np.dtype(np.uint8)}
     shape = (len(files), height, width, max((header.channels for header in headers.values()), default=1))
@@ -44,7 +66,7 @@ def decode_photos(source: object, files: Sequence[File], ledger: Ledger) -> np.n
     images, places = np.empty(shape, dtype), {file: at for at, file in enumerate(files)}
 
     def decode(file: File) -> None:
-        values = read_values(file, framing.fit, notes.add)
+        values = decoded.pop(file) if file in decoded else read_values(file, framing.fit, notes.add)
         images[places[file]] = fit_pixels(values, (height, width, values.shape[2]), framing.fit)
 
     _read_each(decode, list(headers), problems)
@@ -73,7 +95,6 @@ def _check_time(source: object, files: Sequence[File], deadline: float) -> None:
     sample, times = files[:: len(files) // TIMED_FILES + 1], [time.monotonic()]
     for file in sample:
         with suppress(UnreadablePhotoError):
-            read_header(file)
             read_values(file)
         times.append(time.monotonic())
         if len(times) > 3 and times[-1] - times[0] > TIMING_SECONDS:
@@ -95,7 +116,7 @@ def _read_each(
                 problems.append(problem)
         return found
 
-    pool = ThreadPoolExecutor(machine.cores())
+    pool = ThreadPoolExecutor(machine.cores() if sum(file.size for file in files) > SMALL_BYTES * len(files) else 1)
     try:
         return {k: v for some in pool.map(read_some, range(0, len(files), FILES_A_TASK)) for k, v in some.items()}
     finally:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from depthlaw.data.formats.listing import DAMAGE, File
 from depthlaw.errors import DepthlawError
@@ -44,7 +44,7 @@ def is_photo(file: File) -> bool:
 
 
 @contextmanager
-def _opened(file: File) -> Iterator[Image.Image]:
+def opened(file: File) -> Iterator[Image.Image]:
     Image.init()
     try:
         with file.open() as stream:
@@ -57,13 +57,12 @@ def _opened(file: File) -> Iterator[Image.Image]:
         raise UnreadablePhotoError(file, getattr(error, "strerror", None) or error) from error
 
 
-def read_header(file: File) -> Header:
+def header_of(image: Image.Image) -> Header:
     """Reads an image's size and type, without decoding a JPEG's pixels."""
-    with _opened(file) as image:
-        sideways = image.format != "TIFF" and image.getexif().get(0x0112, 1) in (5, 6, 7, 8)
-        height, width = image.size if sideways else (image.height, image.width)
-        more = image.format != "MPO" and getattr(image, "is_animated", False)
-        return Header(height, width, more, *_form_of(image.mode))
+    sideways = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
+    height, width = image.size if sideways else (image.height, image.width)
+    more = image.format != "MPO" and getattr(image, "is_animated", False)
+    return Header(height, width, more, *_form_of(image.mode))
 
 
 def _form_of(mode: str) -> tuple[int, np.dtype]:
@@ -73,13 +72,14 @@ def _form_of(mode: str) -> tuple[int, np.dtype]:
 
 
 def read_values(file: File, fit: Fit | None = "squeeze", note: Callable[[str], None] = lambda _: None) -> np.ndarray:
-    with _opened(file) as image:
+    with opened(file) as image:
         return values_of(image, fit, note)
 
 
 def values_of(stored: Image.Image, fit: Fit | None, note: Callable[[str], None]) -> np.ndarray:
     """Any Pillow image as [row, column, channel]: upright, opaque, and grey or RGB. `note` is told of any change."""
-    image = ImageOps.exif_transpose(stored)
+    stored.load()  # which turns a TIFF upright
+    image = ImageOps.exif_transpose(stored) if stored.getexif().get(ExifTags.Base.Orientation, 1) != 1 else stored
     channels, dtype = _form_of(image.mode)
     if dtype != np.uint8:
         values = np.asarray(image)[..., None]
@@ -90,7 +90,8 @@ def values_of(stored: Image.Image, fit: Fit | None, note: Callable[[str], None])
         image = image.convert("RGBA")
         if background := _background_for(image, note) if fit else "white":
             image = Image.alpha_composite(Image.new("RGBA", image.size, background), image)
-    return np.atleast_3d(np.asarray(image.convert("L" if channels == 1 else "RGB")))
+    mode = "L" if channels == 1 else "RGB"
+    return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
 
 
 def _background_for(image: Image.Image, note: Callable[[str], None]) -> str | None:
