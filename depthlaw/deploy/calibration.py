@@ -1,5 +1,6 @@
 """Measures the ranges of a model's activations, from which every int8 file is made, and scores such a file."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -98,6 +99,10 @@ def _ranges(content: bytes, batches: Sequence[np.ndarray], left_out: float) -> R
         found.append(list(map(ends, (batch, *outputs))))
         logits.append(outputs[0])
     ranges = dict(zip(("images", *names), map(tuple, np.mean(found, axis=0).tolist()), strict=True))
+    readers = Counter(name for node in graph.node for name in node.input)
+    for node in graph.node:
+        if node.op_type == "Relu" and readers[node.input[0]] == 1:  # nothing needs the values below zero
+            ranges[node.input[0]] = ranges[node.output[0]]
     return ranges | {"logits": (float(min(map(np.min, logits))), float(max(map(np.max, logits))))}
 
 

@@ -62,4 +62,16 @@ def _quantised(content: bytes, ranges: Ranges) -> onnx.GraphProto:
         logging.disable(disabled)
     graph: onnx.GraphProto = quantiser.model.model.graph
     del graph.value_info[:]
+    _restore_head_biases(graph, onnx.load_model_from_string(content).graph)
     return graph
+
+
+def _restore_head_biases(graph: onnx.GraphProto, original: onnx.GraphProto) -> None:
+    """Gives each Gemm its float bias again, since OpenCV adds a quantised one to only the first image of a batch."""
+    biases = {name for node in original.node if node.op_type == "Gemm" for name in node.input[2:]}
+    floats = {each.name: each for each in original.initializer if each.name in biases}
+    for node in [each for each in graph.node if each.output[0] in floats]:  # the quantiser's nodes keep the names
+        for quantised in [each for each in graph.initializer if each.name in node.input]:
+            graph.initializer.remove(quantised)
+        graph.initializer.append(floats[node.output[0]])
+        graph.node.remove(node)

@@ -59,7 +59,7 @@ class NodeWriter:
         self.nodes[-1].output[0] = tensor_name(0)
         for number, operation in enumerate(operations, 1):
             if isinstance(operation.layer, LinearHead):
-                operation = operation._replace(weights=_in_averaged_order(operations[-2].layer, operation.weights))
+                operation = operation._replace(weights=_in_averaged_order(operations[-2].layer, operation.weights).T)
             x = self._operation(operation, operation is operations[-2], *map(tensor_name, operation.sources))
             if operation.relu:
                 self.node("Relu", x)
@@ -85,7 +85,7 @@ class NodeWriter:
             case GlobalAveragePool():
                 return self.node("GlobalAveragePool", x)
             case LinearHead():
-                return self.node("Gemm", self.node("Flatten", x), *constants)
+                return self.node("Gemm", self.node("Flatten", x), *constants, transB=1)
         raise DepthlawError(f"depthlaw cannot write the layer {type(layer).__name__} as ONNX.")
 
     def _average_pool(self, pool: AveragePool, x: str, feeds_head: bool) -> str:

@@ -89,7 +89,7 @@ class TfliteModel:
     """Runs a file on images as an ONNX model takes them, which it first prepares as a device is told to."""
 
     def __init__(self, content: bytes, detail: int | None = None) -> None:
-        # The default delegate announces itself on the terminal, and rounds otherwise than a microcontroller.
+        # The default delegate announces itself on the terminal.
         plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         self._interpreter = Interpreter(model_content=content, num_threads=1, experimental_op_resolver_type=plain)
         self._interpreter.allocate_tensors()

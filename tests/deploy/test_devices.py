@@ -6,6 +6,7 @@ import sys
 from collections import defaultdict
 
 import numpy as np
+import onnx
 import pytest
 
 import depthlaw
@@ -88,6 +89,19 @@ def test_a_file_keeps_the_accuracy_and_tflite_micro_gives_its_classes(trained, t
         micro.invoke()
         classes.append(sample.classes[micro.get_output(0).argmax()])
     assert np.mean(trained.predict(images)["class"] == classes) > 0.95
+
+
+def test_an_int8_onnx_file_has_what_other_runtimes_need(trained, tmp_path):
+    graph = onnx.load(trained.export(tmp_path / "m.onnx", int8=True)).graph
+    relus = sum(node.op_type == "Relu" for node in onnx.load(trained.export(tmp_path / "float.onnx")).graph.node)
+    assert sum(node.op_type == "Relu" for node in graph.node) == relus > 0
+    assert next(node for node in graph.node if node.op_type == "Gemm").input[2] in {
+        each.name for each in graph.initializer
+    }
+    assert onnx.TensorProto.UINT8 not in {each.data_type for each in graph.initializer}
+    assert {
+        each.i for node in graph.node for each in node.attribute if each.name == "axis" and "Linear" in node.op_type
+    } == {0}
 
 
 def test_each_channel_keeps_its_own_standardising():
