@@ -5,6 +5,7 @@ Both have depthlaw's family and recipe, so only the engine and the use of the ti
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from depthlaw.data.grids import GridData, at_grid
 from depthlaw.data.splits import Split, pool_of, set_test_aside
 from depthlaw.find.candidates import usual_grids
 from depthlaw.model.families import network_of
+from depthlaw.model.layered import LayeredNetwork
 from depthlaw.model.mobile import MobileFamily
 from depthlaw.model.schedule import FULL_RATE_FEATURES
 from depthlaw.model.weights import initial_weights
@@ -67,6 +69,14 @@ def _moved(images: Tensor, rng: np.random.Generator, most: int, flip: bool) -> T
     return images.flatten(0, 2).index_select(0, pixels.flatten()).view_as(images).permute(0, 3, 1, 2)
 
 
+def _network(dataset: Dataset, macs: int, candidate: Candidate) -> LayeredNetwork:
+    """Returns a network within the budget. Its widths are multiples of 8, which suit PyTorch, if those fill it."""
+    shape = candidate.grid, candidate.depth, dataset.images.shape[3], len(dataset.classes)
+    filled = network_of(Recipe(model="mobile", macs_target=macs), *shape)
+    in_eights = replace(filled, channels=filled.channels // 8 * 8, extra_parts=0)
+    return in_eights if in_eights.macs >= 0.75 * macs else filled
+
+
 def train(
     dataset: Dataset,
     data: GridData,
@@ -76,8 +86,7 @@ def train(
     look: Callable[[int, float], None] | None = None,
 ) -> Outcome:
     """Trains for so long, with a schedule that follows the clock, and scores the images after the training ones."""
-    started, recipe = time.monotonic(), Recipe(model="mobile", macs_target=macs, widening=GUIDE.recipe["widening"])
-    network = network_of(recipe, candidate.grid, candidate.depth, dataset.images.shape[3], len(dataset.classes))
+    started, network = time.monotonic(), _network(dataset, macs, candidate)
     module = usual_module(network, initial_weights(network, 0)).to(memory_format=torch.channels_last)
     muon, adam = muon_and_adam(module)
     shares = (1, ADAM_SHARE * min(1, FULL_RATE_FEATURES / network.features), GUIDE.recipe["adam_share"])
@@ -110,11 +119,11 @@ def _final(dataset: Dataset, macs: int, candidate: Candidate, deadline: float) -
 
 def _sensible(dataset: Dataset, macs: int) -> Candidate:
     grid = usual_grids(dataset.images.shape[1:], GUIDE, macs)[-1]
-    return Candidate(grid, GUIDE.first_depths[0], 0.09, True)
+    return Candidate(grid, 6, 0.1, True)
 
 
 def one_network(dataset: Dataset, macs: int, deadline: float) -> Outcome:
-    """Trains the family's usual depth, with flips, for the whole time."""
+    """Trains six blocks, with flips, for the whole time."""
     return _final(dataset, macs, _sensible(dataset, macs), deadline)
 
 

@@ -17,7 +17,7 @@ from depthlaw.errors import DepthlawError
 from depthlaw.find.budget import Macs, Widths, within
 from depthlaw.find.candidates import Depths, UsualGrids
 from depthlaw.find.pacing import SCORING_EPOCHS
-from depthlaw.find.recipe import is_likely_to_memorise, with_its_rate
+from depthlaw.find.recipe import final_shift, with_its_rate
 from depthlaw.model.sizing import batch_for
 from depthlaw.search.base import Place, Setup
 from depthlaw.settings.study import TestPart
@@ -235,10 +235,6 @@ class Planner:
             images, epochs = within(passes / (2 + SCORING_EPOCHS), (LEAST_IMAGES, usable)), 2
             setup, could_be_larger = setup.changed(n_train=images, batch=batch_for(images, epochs)), True
         setup = with_its_rate(setup.changed(epochs=epochs))
-        if (
-            self.guide.wide_shift
-            and request.shift is None
-            and is_likely_to_memorise(setup.training, setup.network(*place))
-        ):
-            setup = setup.changed(shift=self.guide.wide_shift)
+        if request.shift is None:
+            setup = setup.changed(shift=final_shift(setup.training, setup.network(*place)))
         return FinalPlan(setup, place, most_epochs, could_be_larger)

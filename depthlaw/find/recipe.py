@@ -33,6 +33,15 @@ def is_likely_to_memorise(training: Training, network: Network) -> bool:
     return network.values >= 3 * (training.n_train or 0) and training.epochs >= 30 and network.grid >= 12
 
 
+def final_shift(training: Training, network: Network) -> float:
+    """Returns the shift of a final run, which is wider the likelier it is to learn its training images by heart."""
+    guide = training.family.guide
+    if guide.wide_shift and is_likely_to_memorise(training, network):
+        return guide.wide_shift
+    is_brief = training.epochs < 25 and network.values < 3 * (training.n_train or 0)
+    return guide.narrow_shift if guide.narrow_shift and is_brief else training.shift
+
+
 def with_its_rate(setup: Setup) -> Setup:
     """Fits a family's known learning rate to the run's length. The rate of any other family is tuned instead."""
     training, guide = setup.training, setup.training.family.guide

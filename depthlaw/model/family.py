@@ -44,6 +44,8 @@ class Guide:
     """If this is set, the largest grid leaves a model this many MACs for each pixel. Otherwise it is at most 32."""
     wide_shift: float | None = None
     """A final run that is likely to memorise its images gets this shift."""
+    narrow_shift: float | None = None
+    """A final run that is too short to fit its images gets this shift."""
     search_share: float = 1 / 3
     """On many images, the short runs get this share of the time. It is less if they seldom change the choice."""
     lead: Lead = Lead()  # noqa: RUF009

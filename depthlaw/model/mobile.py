@@ -119,7 +119,8 @@ class MobileFamily(Family):
         channels=None,
         macs_for_a_pixel=500,
         wide_shift=0.125,
-        search_share=1 / 8,
+        search_share=1 / 16,
+        narrow_shift=0.03,
         lead=Lead(passes=300_000, grid=24, channels=3),  # on small or grey images, the stem's stride loses too much
         for_little_flash=({"widening": 1.5}, {"widening": 1.25}),
     )
