@@ -112,10 +112,10 @@ def find(
             grid. Default: one that suits the run.
         metric: What the model is trained and chosen for. Balanced is the mean of the classes' recalls. Default:
             balanced if one class has over three times the images of another.
-        engine: What trains the models. Auto takes cuda if a GPU works and otherwise cpu, or torch for what those
-            lack. Default: auto.
-        jobs: How many CPU cores to use. Each model has one, and a convnet also takes spare ones. Default: all
-            cores.
+        engine: What trains the models. Auto takes the faster of cuda and cpu, or torch for what those lack.
+            Default: auto.
+        jobs: How many CPU cores to use. Each model has one, and any but the stack also takes spare ones. Default:
+            all cores.
         scheduler: The address of a Dask scheduler, to train on its cluster.
         time: How long to take at most, such as 90s or 2h. Default: 10m.
         grids: The sizes to shrink the images to, as sides. Default: two or three that suit the images.
@@ -187,6 +187,7 @@ def run_sweep(
     metric: Any = "accuracy",
     erase: Any = 0,
     light: Any = False,
+    adam_share: Any = 0.125,
     widening: Any = 2.0,
     stages: Any = 1,
     block: Any = "basic",
@@ -256,8 +257,8 @@ def run_sweep(
         downsample: With false, all the layers of a convnet keep the grid's side and one width. Default: true.
         pooling: Where a convnet pools. Early leaves most layers on small sides, and even spreads the pools out.
             Default: early.
-        optimizer: With muon, the kernels take Muon's step at lr, and the other weights keep Adam at an eighth of
-            lr. Default: adam.
+        optimizer: With muon, the kernels take Muon's step at lr, and the head keeps Adam at an eighth of lr.
+            Default: adam.
         flip: Mirror each training image, left to right, in every other epoch. Default: false.
         shift: Shift each training image at random by up to this many pixels. A number below 1 is a share of the
             grid. Default: 0.
@@ -269,6 +270,8 @@ def run_sweep(
         erase: Blank out a square with this side in each training image. A number below 1 is a share of the grid.
             Default: 0.
         light: Change the brightness and the contrast of training images at random. Default: false.
+        adam_share: With muon, the share of lr with which Adam trains the gains, the biases and any depthwise
+            kernels. Default: 0.125.
         widening: The factor by which mobile's width grows wherever its side halves. Default: 2.0.
         stages: The stages that share a ResNet's blocks. Each after the first halves the side and doubles the width.
             Default: 1.
@@ -276,10 +279,10 @@ def run_sweep(
         zero_init: Start each block of a ResNet as its shortcut alone. Default: false.
         norm: What a ResNet's norms standardise together: 16 images, or the whole batch, which needs the torch
             engine. Default: chunk, or that of the stored results.
-        engine: What trains the models. Auto takes cuda if a GPU works and otherwise cpu, or torch for what those
-            lack. Default: auto.
-        jobs: How many CPU cores to use. Each model has one, and a convnet also takes spare ones. Default: all
-            cores.
+        engine: What trains the models. Auto takes the faster of cuda and cpu, or torch for what those lack.
+            Default: auto.
+        jobs: How many CPU cores to use. Each model has one, and any but the stack also takes spare ones. Default:
+            all cores.
         scheduler: The address of a Dask scheduler, to train on its cluster.
         tune: A setting with several values, such as lr. Each grid and depth tries them all and keeps its best.
         tuned_from: The folder of an earlier tuned sweep. Each grid and depth reuses the value that it chose there.
