@@ -8,6 +8,8 @@ import pytest
 
 from depthlaw.data.builtin.fashion import load_sample
 from depthlaw.report.collect import collect
+from depthlaw.resnet.checkpoint import load_checkpoint, weights_sha256
+from depthlaw.resnet.train import train
 from depthlaw.run.sweep import Sweep
 from depthlaw.store import study
 from depthlaw.sweep import sweep
@@ -106,6 +108,20 @@ def test_a_format_4_study_of_sequences_and_its_model(cli, tmp_path):
     assert cli("verify", stored / "study", "--data", "clips.npz").returncode == 0
     found = json.loads(cli("predict", stored / "model.onnx", "--data", "clips.npz", "--json").stdout)
     assert found["accuracy"] == pytest.approx(0.6925, abs=3e-3)
+
+
+def test_a_format_4_folder_from_find_with_mobile_and_a_temperature(cli):
+    stored = STORED.with_name("format4") / "find"
+    (report,) = collect([stored]).reports
+    assert (report.final.scores.test_acc, report.final.scores.temperature) == (0.693, 0.615)
+    assert report.final.run.settings.model == "mobile" and report.findings.goal.max_ram == 12288
+    assert cli("verify", stored, "--all").returncode == cli("export", stored).returncode == 0
+
+
+def test_a_format_4_checkpoint_resumes_to_the_same_bits_on_any_machine(tmp_path):
+    shutil.copytree(STORED.with_name("format4") / "net", tmp_path / "net")
+    train(data="sample", n_train=200, epochs=2, base_width=3, layers="1,1", out=tmp_path / "net")
+    assert weights_sha256(load_checkpoint(tmp_path / "net").weights)[:16] == "c73d6a01806ea8c7"
 
 
 @pytest.mark.parametrize(
