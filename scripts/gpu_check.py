@@ -62,7 +62,7 @@ def list_steps(engine: str, study: str, data: str | None, folder: Path) -> list[
     checked = pytest("conformance cuda_shapes units", f"{where} and (golden or as_the_cpu)")
     sanitized = ["--error-exitcode", "1", *checked]
     return [
-        Step("golden", 60, pytest("conformance units", f"{where} and golden") + parallel, "pytest"),
+        Step("golden", 60, [*pytest("conformance units", f"{where} and golden"), "--exitfirst"], "pytest"),
         Step("tests", 180, tests, "pytest"),
         Step("reproduce", 120, [*python, "depthlaw", "reproduce", study, "--engine", engine, *given]),
         Step("find", 90, depthlaw("find", "find --time 20s --max-macs 2e6"), shown_lines=SHOWN_LINES),

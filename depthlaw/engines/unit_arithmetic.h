@@ -118,5 +118,6 @@ template <class T> INLINE void from_axis_points(const T* points, T* outputs, boo
 INLINE int stored_tap(int row_major_tap) { return row_major_tap % 3 * 3 + row_major_tap / 3; }
 
 // A Winograd kernel's gradient has the input channels in a CPU's lanes, 16 at a time. When only a few are left over, it
-// is quicker to keep the images in the lanes for them. This counts those channels, and so fixes the order of their sums.
+// is quicker to keep the images in the lanes for them. This counts those channels, and so fixes the order of their
+// sums.
 INLINE int leftover_inputs(int inputs, int side) { return inputs % 16 <= (side > 4 ? 8 : 2) ? inputs % 16 : 0; }

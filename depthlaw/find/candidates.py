@@ -87,4 +87,4 @@ class Depths:
         for grid in reversed(grids):
             if depths := self.first(grid):
                 return grid, depths[0]
-        raise DepthlawError("no model is within the budget. Raise it, or lower --grids.")
+        raise DepthlawError("no model is within the budget. Raise --max-macs or --max-values, or lower --grids.")

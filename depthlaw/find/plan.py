@@ -118,7 +118,8 @@ class Planner:
     def would_lead(self, seconds: float) -> bool:
         """Says whether the family's usual depth fits the budget, in a final run that should beat the next family's."""
         network, lead = (group := self.typical_run()).network, self.guide.lead
-        if network.depth != self.guide.first_depths[0] or network.grid < lead.grid or network.inputs < lead.channels:
+        suits = self.usable >= lead.images and network.grid >= lead.grid and network.inputs >= lead.channels
+        if not suits or network.depth != self.guide.first_depths[0]:
             return False
         return (1 - self.search_share) * seconds / self._pace(group, alone=True) >= lead.passes
 

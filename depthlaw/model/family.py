@@ -15,6 +15,7 @@ class Lead(NamedTuple):
 
     passes: int = 0
     """A pass is one image that is trained on once."""
+    images: int = 0
     grid: int = 0
     channels: int = 0
     """These are the images' own."""

@@ -46,7 +46,7 @@ OPERATORS = {
     "AVERAGE_POOL_2D": Records(160, 96),
     "PAD": Records(244, 96),
 }
-PLANNING_BYTES = 176
+PLANNING_BYTES = 96
 """Before it runs anything, TFLite Micro needs this much for each operator where the activations will lie."""
 
 

@@ -121,7 +121,8 @@ class MobileFamily(Family):
         wide_shift=0.125,
         search_share=1 / 16,
         narrow_shift=0.03,
-        lead=Lead(passes=300_000, grid=24, channels=3),  # on small or grey images, the stem's stride loses too much
+        # It trails the convnet on Fashion-MNIST's small, grey images, and is known to lead only on many photos.
+        lead=Lead(passes=300_000, images=5000, grid=24, channels=3),
         for_little_flash=({"widening": 1.5}, {"widening": 1.25}),
     )
 

@@ -7,6 +7,7 @@ import pytest
 
 from depthlaw.compute import card_trial, estimate, placement
 from depthlaw.compute.scheduler import arms_of
+from depthlaw.engines.cpu.engine import CpuEngine
 from depthlaw.engines.cuda import jobs
 from depthlaw.engines.cuda.engine import CudaEngine
 from depthlaw.find import job
@@ -21,7 +22,9 @@ FEW = {"data": "sample", "model": "mobile", "grids": 8, "depths": 2, "channels":
 def one_card(monkeypatch):
     for module in (placement, runner, job):
         monkeypatch.setattr(module, "gpu_count", lambda: 1)
-    monkeypatch.setattr(card_trial, "choose_engine", lambda name: (CudaEngine(cupy_on_host), None))
+    monkeypatch.setattr(
+        card_trial, "choose_engine", lambda name: (CpuEngine() if name == "cpu" else CudaEngine(cupy_on_host), None)
+    )
 
 
 def chosen(tmp_path, **flags):

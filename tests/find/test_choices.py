@@ -1,6 +1,7 @@
 """What `find` chooses for a user: the family, changes of light and the temperature, and what it says of mistakes."""
 
 import csv
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from depthlaw.deploy.mixups import mixup_notes
 from depthlaw.find import plan
 from depthlaw.find.allocation import Worth
 from depthlaw.find.job import FindJob
+from depthlaw.model.mobile import MobileFamily
 from tests.helpers.formats import npz
 from tests.helpers.in_process import run
 
@@ -27,7 +29,8 @@ def noise(count, side, channels):
         (32, 3, {"max_macs": 2e6}, "mobile"),
         (32, 3, {"max_flash": "64k"}, "mobile"),
         (32, 3, {"max_macs": 2e6, "time": "20s"}, "convnet"),
-        (32, 3, {}, "convnet"),
+        (32, 3, {"time": "1m"}, "convnet"),
+        (32, 3, {"max_macs": 2e6, "images": 60}, "convnet"),
         (32, 3, {"max_ram": "5k"}, "convnet"),
         (32, 1, {"max_macs": 2e6}, "convnet"),
         (16, 3, {"max_macs": 2e6}, "convnet"),
@@ -36,7 +39,10 @@ def noise(count, side, channels):
 )
 def test_the_family_suits_the_images_the_budget_and_the_time(tmp_path, monkeypatch, side, channels, flags, model):
     monkeypatch.setattr(plan.Planner, "_pace", lambda self, group, alone: 5e-11 * group.network.macs)
-    data = npz(tmp_path, x=noise(120, side, channels), y=np.arange(120) % 3)
+    guide, flags = MobileFamily.guide, dict(flags)
+    monkeypatch.setattr(MobileFamily, "guide", replace(guide, lead=guide.lead._replace(images=80)))
+    count = flags.pop("images", 120)
+    data = npz(tmp_path, x=noise(count, side, channels), y=np.arange(count) % 3)
     job = FindJob({"data": data, "out": tmp_path / "f"} | flags)
     assert (job.search.setup.training.model, job.search.setup.training.light) == (model, channels == 3)
 

@@ -84,7 +84,7 @@ def test_only_the_final_run_sees_the_test_images_and_it_trains_on_all_the_others
     parts = (
         {"x_train": X[::2], "y_train": Y[::2], "x_test": X[1::6], "y_test": Y[1::6]} if own_test else {"x": X, "y": Y}
     )
-    results = depthlaw.find(npz(tmp_path, **parts), **QUICK, model=model, out=tmp_path / "f")
+    results = depthlaw.find(npz(tmp_path, **parts), **QUICK | {"model": model}, out=tmp_path / "f")
     trials, dataset = Trials(results.folder), results.studies[0].dataset
     final = final_in(trials)
     last = split_for(dataset, final.run.settings)

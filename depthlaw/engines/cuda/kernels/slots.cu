@@ -1,4 +1,5 @@
-// Where a stack's values lie. steps.py puts the layout's numbers (GRID, WIDTH, SLOTS, ...) before this file as constants.
+// Where a stack's values lie. steps.py puts the layout's numbers (GRID, WIDTH, SLOTS, ...) before this file as
+// constants.
 
 constexpr int POSITIONS = GRID * GRID, LINE = GRID + 1, IMAGE_TILES = TILES * TILES;
 constexpr float VALUES = CHANNELS * POSITIONS;

@@ -54,7 +54,9 @@ KERNEL adam_step(Offset arena, int size, int gains, int head, int head_bias, int
                  float* __restrict__ seconds, float* __restrict__ gradient) {
   const Offset at = thread_index(), i = blockIdx.y * arena + at;
   if (at >= size) return;
-  const int group = at < gains || at >= outside ? KERNEL_RATES : at >= head && at < head_bias ? HEAD_RATES : OTHER_RATES;
+  const int group = at < gains || at >= outside    ? KERNEL_RATES
+                    : at >= head && at < head_bias ? HEAD_RATES
+                                                   : OTHER_RATES;
   weights[i] = adam(weights[i], gradient[i], firsts[i], seconds[i], rates + STEP_RATES * Offset(*clock) + group);
   gradient[i] = 0.f;
 }

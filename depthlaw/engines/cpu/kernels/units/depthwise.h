@@ -69,13 +69,15 @@ struct DepthwiseBackward {
       UNROLL for (int p = 0; p < COUNT; p++) values[p] = load(from + p * pixel + at);
       UNROLL for (int i = 0; i < 3; i++) {
         Vec row[3], row_sums[3];
-        UNROLL for (int j = 0; j < 3; j++) row[j] = splat<Vec>(taps[8 - 3 * i - j]), row_sums[j] = load(sums + (8 - 3 * i - j) * CHUNK);
+        UNROLL for (int j = 0; j < 3; j++) row[j] = splat<Vec>(taps[8 - 3 * i - j]),
+                                           row_sums[j] = load(sums + (8 - 3 * i - j) * CHUNK);
         UNROLL for (int j = 0; j < COUNT + 2; j++) {
           Vec gradient = load(window.pixels[i][j] + at);
           hold(gradient);
           UNROLL for (int p = 0; p < COUNT; p++) {
             if (j < p || j > p + 2) continue;
-            chains[p] = madd(row[j - p], gradient, chains[p]), row_sums[j - p] = madd(gradient, values[p], row_sums[j - p]);
+            chains[p] = madd(row[j - p], gradient, chains[p]),
+            row_sums[j - p] = madd(gradient, values[p], row_sums[j - p]);
           }
         }
         UNROLL for (int j = 0; j < 3; j++) store(sums + (8 - 3 * i - j) * CHUNK, row_sums[j]);
@@ -97,7 +99,8 @@ struct DepthwiseBackward {
       UNROLL for (int p = 0; p < COUNT; p++) gradients[p] = load(from + p * pixel + at);
       UNROLL for (int i = 0; i < 3; i++) {
         Vec row[3], row_sums[3];
-        UNROLL for (int j = 0; j < 3; j++) row[j] = splat<Vec>(taps[3 * i + j]), row_sums[j] = load(sums + (3 * i + j) * CHUNK);
+        UNROLL for (int j = 0; j < 3; j++) row[j] = splat<Vec>(taps[3 * i + j]),
+                                           row_sums[j] = load(sums + (3 * i + j) * CHUNK);
         UNROLL for (int j = 0; j < COLUMNS; j++) {
           // Only the first row and column of these windows can have been reached before.
           const bool is_begun = (i == 0 && y > 0) || (j == 0 && x > 0);

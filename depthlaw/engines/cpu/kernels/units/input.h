@@ -63,10 +63,12 @@ void gather_by_pixels(const MovedImage& image, const Images& to) {
 void light_and_erase(const Move* moves, const Images& images) {
   float gains[CHUNK], offsets[CHUNK];
   bool is_lit = false;
-  for (int i = 0; i < CHUNK; i++) gains[i] = moves[i].gain(), offsets[i] = moves[i].offset(), is_lit |= moves[i].is_lit();
+  for (int i = 0; i < CHUNK; i++)
+    gains[i] = moves[i].gain(), offsets[i] = moves[i].offset(), is_lit |= moves[i].is_lit();
   for (int y = 0; is_lit && y < images.side; y++) {
     for (float *pack = images.at(y, 0), *end = images.at(y, images.side); pack < end; pack += CHUNK) {
-      UNROLL for (int i = 0; i < CHUNK; i += LANES) store(pack + i, madd(load(pack + i), load(gains + i), load(offsets + i)));
+      UNROLL for (int i = 0; i < CHUNK; i += LANES)
+          store(pack + i, madd(load(pack + i), load(gains + i), load(offsets + i)));
     }
   }
   for (int i = 0; i < CHUNK; i++) {

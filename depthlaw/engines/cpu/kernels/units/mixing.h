@@ -74,7 +74,8 @@ NOINLINE void mix_strips(const float* weights, int strips, const float* from, in
           [&](int v) LAMBDA { return right + v / PARTS * pixel + v % PARTS * LANES; });
     }
     UNROLL for (int v = 0; v < VECTORS; v++) {
-      UNROLL for (int r = 0; r < ROWS; r++) store(to + v / PARTS * to_pixel + r * CHUNK + v % PARTS * LANES, chains[r][v]);
+      UNROLL for (int r = 0; r < ROWS; r++)
+          store(to + v / PARTS * to_pixel + r * CHUNK + v % PARTS * LANES, chains[r][v]);
     }
   }
   given = fetcher;
@@ -125,7 +126,8 @@ struct OuterProducts {
       }
     };
     Vec chains[ROWS][VECTORS] = {};
-    if (const float* from = p.chains; !p.starts) each([&](int r, int v, ptrdiff_t at) LAMBDA { chains[r][v] = load(from + at); });
+    if (const float* from = p.chains; !p.starts)
+      each([&](int r, int v, ptrdiff_t at) LAMBDA { chains[r][v] = load(from + at); });
     Fetcher fetcher = *p.fetcher;
     const float *left = p.left, *right = p.right;
     for (int remaining = p.count; remaining > 0; remaining--, left += pixel - CHUNK) {

@@ -108,7 +108,8 @@ NOINLINE void activate(const float* raw, const float* shortcut, int count, int c
     const Vec scale = splat<Vec>(scales[start / CHUNK]), shift = splat<Vec>(shifts[start / CHUNK]);
     along(count, start, pixel, [&](ptrdiff_t at) LAMBDA {
       Vec value = madd(load(raw + at), scale, shift);
-      if (SHORTCUT != Shortcut::None) value += SHORTCUT == Shortcut::Relu ? relu(load(shortcut + at)) : load(shortcut + at);
+      if (SHORTCUT != Shortcut::None)
+        value += SHORTCUT == Shortcut::Relu ? relu(load(shortcut + at)) : load(shortcut + at);
       store(to + at, RELU ? relu(value) : value);
     });
   }

@@ -57,7 +57,8 @@ struct ChunkPass {
     if (source.kept) return output_up_to(unit.source, span.end()).data + span.first * ptrdiff_t(unit.inputs) * CHUNK;
     if (source.kind != DEPTHWISE) return write_output(unit.source, span, own.terms), own.terms;
     const float* kernel = call.weights + source.kernel;
-    return depthwise_forward(source, input_for(source, span), kernel, span, own.convolution.zeros, own.terms), own.terms;
+    return depthwise_forward(source, input_for(source, span), kernel, span, own.convolution.zeros, own.terms),
+           own.terms;
   }
 
   // Names the stored values from which the terms of the next span will be made.
@@ -182,7 +183,8 @@ struct ChunkPass {
   void write_raw_gradient(int index, Span span, float* to) const {
     const Activations& kept = own.units[index];
     const ptrdiff_t at = span.first * kept.raw.pixel();
-    norm_backward(kept.raw.data + at, output_gradient(index).data + at, span.count, kept.raw.channels, count, kept.norm, to);
+    norm_backward(kept.raw.data + at, output_gradient(index).data + at, span.count, kept.raw.channels, count, kept.norm,
+                  to);
   }
 
   void direct_backward(int index) const {
@@ -239,7 +241,8 @@ struct ChunkPass {
     const Unit& unit = shape.units[index];
     const Activations& kept = own.units[index];
     const Images gradient = output_gradient(index);
-    if (unit.other_gradient >= 0) add_scaled(gradient.data, own.image_gradients[unit.other_gradient], gradient.floats(), 1.f);
+    if (unit.other_gradient >= 0)
+      add_scaled(gradient.data, own.image_gradients[unit.other_gradient], gradient.floats(), 1.f);
     batch_norm_backward(kept.output, count, norm_values(index, true), gradient.data, bias_gradient, own.norm);
     if (!index) return first_convolution_backward(unit, own.input, kept.pool, gradient, own.gradient, own.convolution);
     convolution_backward(unit, output_of(unit.source), shared.units[index].turned, kept.pool, gradient,
@@ -260,7 +263,8 @@ struct ChunkPass {
     float* const to = own.gradient + layout.bias_at;
     const float share = float(count) / float(batch);
     memset(to, 0, 4 * 4 * layout.channels);
-    memcpy(to, norm.bias_gradient, 4 * unit.outputs), memcpy(to + 3 * layout.channels, norm.gain_gradient, 4 * unit.outputs);
+    memcpy(to, norm.bias_gradient, 4 * unit.outputs),
+        memcpy(to + 3 * layout.channels, norm.gain_gradient, 4 * unit.outputs);
     for (int c = 0; c < unit.outputs; c++) {
       to[layout.channels + c] = share * norm.mean[c], to[2 * layout.channels + c] = share * norm.variance[c];
     }

@@ -73,13 +73,15 @@ void update_kernel(const Net& shape, const Unit& unit, const SharedUnit& shared,
 void update_unit(const Net& shape, const Unit& unit, const SharedUnit& shared, float* weights,
                   const float* rates, int64_t step, Threads threads) {
   if (unit.kind == DEPTHWISE) {
-    return adam_steps(weights + unit.kernel, shape.size, shared.gradient.data, shared.layout.floats(), rates + OTHER_RATES);
+    return adam_steps(weights + unit.kernel, shape.size, shared.gradient.data, shared.layout.floats(),
+                      rates + OTHER_RATES);
   }
   update_kernel(shape, unit, shared, weights, rates + KERNEL_RATES, threads);
   const ptrdiff_t channels = shared.layout.channels;
   const float *bias_gradient = shared.gradient.data + shared.layout.bias_at, *moments = bias_gradient + channels;
   adam_steps(weights + unit.bias, shape.size, bias_gradient, channels, rates + OTHER_RATES);
-  if (unit.gain >= 0) adam_steps(weights + unit.gain, shape.size, moments + 2 * channels, channels, rates + OTHER_RATES);
+  if (unit.gain >= 0)
+    adam_steps(weights + unit.gain, shape.size, moments + 2 * channels, channels, rates + OTHER_RATES);
   for (int c = 0; c < unit.outputs; c++) {
     float &mean = weights[unit.mean + c], &variance = weights[unit.variance + c];
     mean = running_moment(mean, moments[c], step), variance = running_moment(variance, moments[channels + c], step);
@@ -98,7 +100,8 @@ void prepare_mixers(const Unit& unit, const float* kernel, const SharedUnit& sha
   const ptrdiff_t row = kernel_row(unit), rows = round_up(unit.outputs, 16);
   for (ptrdiff_t output = 0; output < rows; output += LANES) {
     for (ptrdiff_t term = 0; term < row; term += LANES) {
-      const auto weights = [&](int i) LAMBDA { return load(kernel + smaller(output + i, unit.outputs - 1) * row + term); };
+      const auto weights = [&](int i)
+                               LAMBDA { return load(kernel + smaller(output + i, unit.outputs - 1) * row + term); };
       transpose(weights, shared.muon.transposed + term * rows + output, rows);
     }
   }

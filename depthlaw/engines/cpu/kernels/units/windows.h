@@ -35,6 +35,7 @@ NOINLINE void gather_windows(const Unit& unit, const Images& input, Span span, f
 // Adds terms [span][column][row][in] onto gradient [side][side][in].
 NOINLINE void scatter_windows(const Unit& unit, const float* terms, Span span, const Images& gradient) {
   each_tap(unit, gradient, span, [&, floats = gradient.pixel()](float* pixel, ptrdiff_t start) LAMBDA {
-    for (ptrdiff_t at = 0; pixel && at < floats; at += LANES) store(pixel + at, load(pixel + at) + load(terms + start + at));
+    for (ptrdiff_t at = 0; pixel && at < floats; at += LANES)
+      store(pixel + at, load(pixel + at) + load(terms + start + at));
   });
 }

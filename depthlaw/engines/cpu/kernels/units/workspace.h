@@ -83,7 +83,8 @@ struct SharedBuffers {
         shared.mixer.data = carver.take(shared.mixer.floats());
         shared.turned_mixer.data = carver.take(shared.mixer.floats());
       } else {
-        shared.forward = KernelPoints(unit.inputs, unit.outputs), shared.turned = KernelPoints(unit.outputs, unit.inputs);
+        shared.forward = KernelPoints(unit.inputs, unit.outputs),
+        shared.turned = KernelPoints(unit.outputs, unit.inputs);
         shared.forward.data = carver.take(shared.forward.floats());
         shared.turned.data = carver.take(index ? shared.turned.floats() : 0);
       }
@@ -138,7 +139,8 @@ struct ThreadBuffers {
     for (int index = 0; index < shape.depth; index++) {
       const Unit& unit = shape.units[index];
       Activations& kept = units[index];
-      kept.raw = kept.output = {nullptr, unit.output_side, unit.outputs, ptrdiff_t(unit.output_side) * unit.outputs * CHUNK};
+      kept.raw =
+          kept.output = {nullptr, unit.output_side, unit.outputs, ptrdiff_t(unit.output_side) * unit.outputs * CHUNK};
       const ptrdiff_t floats = kept.output.floats(), channels = round_up(unit.outputs, 16);
       if (has_own_raw(unit)) kept.raw.data = carver.take(floats);
       if (unit.kept) kept.output.data = carver.take(floats + OVERRUN);

@@ -16,11 +16,14 @@ KERNEL gather_images(ARGUMENTS, FEED, const float* pixels, const Move* moves) {
   const Move move = order_length ? moves[place] : Move{};
   const int position = smaller(start + low, positions - 1), y = position / side, x = position % side;
   const float* plane = pixels + (Offset(order[place]) * task.job.inputs + channel) * positions;
-  const float value = plane[reflect(y - move.down, side) * side + reflect((move.mirrored ? side - 1 - x : x) - move.right, side)];
-  const bool is_erased = unsigned(y - move.top) < unsigned(move.erased) && unsigned(x - move.left) < unsigned(move.erased);
+  const float value =
+      plane[reflect(y - move.down, side) * side + reflect((move.mirrored ? side - 1 - x : x) - move.right, side)];
+  const bool is_erased =
+      unsigned(y - move.top) < unsigned(move.erased) && unsigned(x - move.left) < unsigned(move.erased);
   turned[low][high] = is_erased ? 0.f : madd(value, move.gain(), move.offset());
   __syncthreads();
-  if (start + high < positions) task.own[task.job.to + (channel * positions + start + high) * CHUNK + low] = turned[high][low];
+  if (start + high < positions)
+    task.own[task.job.to + (channel * positions + start + high) * CHUNK + low] = turned[high][low];
 }
 
 // In the head's jobs, `side` is the last unit's, `output_side` counts the cells along it, and `outputs` the classes.
@@ -28,7 +31,8 @@ KERNEL average_cells(ARGUMENTS) {
   const Task task = TASK;
   const Job& job = task.job;
   Digits digits = {task.thread};
-  const int image = digits.next(CHUNK), channel = digits.next(job.inputs), j = digits.next(job.output_side), i = digits.rest;
+  const int image = digits.next(CHUNK), channel = digits.next(job.inputs), j = digits.next(job.output_side),
+            i = digits.rest;
   if (i >= job.output_side) return;
   const Cell rows(i, job.output_side, job.side), columns(j, job.output_side, job.side);
   const Planes input = {task.own + job.from, job.side};
@@ -41,7 +45,8 @@ KERNEL average_cells(ARGUMENTS) {
 }
 
 // One block finds a chunk's logits and classes. In training it replaces the logits by the gradient of the batch's loss.
-KERNEL classify(ARGUMENTS, FEED, const int* labels, const float* loss_terms, int batch, float* losses, int* guesses, Offset guess_count) {
+KERNEL classify(ARGUMENTS, FEED, const int* labels, const float* loss_terms, int batch, float* losses, int* guesses,
+                Offset guess_count) {
   const Task task = TASK;
   const Job& job = task.job;
   const int image = threadIdx.x % CHUNK;
@@ -49,7 +54,8 @@ KERNEL classify(ARGUMENTS, FEED, const int* labels, const float* loss_terms, int
   float* const logits = task.own + job.output + image * job.row;
   for (int k = threadIdx.x / CHUNK; k < job.outputs; k += THREADS / CHUNK) {
     float chain = 0.f;
-    _Pragma("unroll 16") for (int f = 0; f < job.terms; f++) chain = madd(weights[f * job.row + k], features[f * CHUNK], chain);
+    _Pragma("unroll 16") for (int f = 0; f < job.terms; f++) chain =
+        madd(weights[f * job.row + k], features[f * CHUNK], chain);
     chain += weights[job.terms * job.row + k];
     logits[k] = image >= task.count ? 0.f : batch ? chain + loss_terms[1 + k] : chain;
   }
@@ -57,7 +63,9 @@ KERNEL classify(ARGUMENTS, FEED, const int* labels, const float* loss_terms, int
   if (int(threadIdx.x) >= task.count) return;
   const Offset place = FIRST_PLACE + image, of_this_run = blockIdx.y * order_length + place;
   guesses[blockIdx.y * guess_count + place] = best_class(logits, job.outputs);
-  if (batch) smoothed_softmax_gradient(logits, job.outputs, labels[order[of_this_run]], batch, loss_terms[0], losses + 2 * of_this_run);
+  if (batch)
+    smoothed_softmax_gradient(logits, job.outputs, labels[order[of_this_run]], batch, loss_terms[0],
+                              losses + 2 * of_this_run);
 }
 
 // Gives the gradient at the last unit's output.
@@ -89,7 +97,8 @@ INLINE void head_gradient(const Task& task) {
   if (f > job.terms) return;
   float chain = 0.f;
   UNROLL for (int image = 0; image < CHUNK; image++) {
-    chain = madd(f < job.terms ? task.own[job.raw + f * CHUNK + image] : 1.f, task.own[job.output + image * job.row + k], chain);
+    chain = madd(f < job.terms ? task.own[job.raw + f * CHUNK + image] : 1.f,
+                 task.own[job.output + image * job.row + k], chain);
   }
   task.own[job.matrix + f * job.row + k] = chain;
 }

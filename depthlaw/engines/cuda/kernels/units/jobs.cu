@@ -3,7 +3,8 @@
 // blockIdx.y is the run and blockIdx.z the chunk. A run's arena begins with what its chunks share, and each chunk's own
 // floats follow. Images and their gradients are [channel][row][column][image of the chunk].
 
-#define ARGUMENTS Offset arena, float* arenas, Offset shared_floats, Offset own_floats, const Job* jobs, int job_count, int images
+#define ARGUMENTS \
+  Offset arena, float *arenas, Offset shared_floats, Offset own_floats, const Job *jobs, int job_count, int images
 #define TASK Task(of_run(arenas, arena), shared_floats, own_floats, jobs, job_count, images)
 
 INLINE int larger(int a, int b) { return a > b ? a : b; }

@@ -12,7 +12,8 @@ struct NormThread {
 
   INLINE explicit NormThread(const Task& task) : task(task) {
     Digits digits = {task.thread};
-    image = digits.next(CHUNK), slot = digits.next(task.job.slots), channel = smaller(digits.rest, task.job.outputs - 1);
+    image = digits.next(CHUNK), slot = digits.next(task.job.slots),
+    channel = smaller(digits.rest, task.job.outputs - 1);
     exists = digits.rest == unsigned(channel), own = task.own + channel * task.job.positions * CHUNK + image;
   }
   INLINE bool leads() const { return exists && !image && !slot; }
@@ -97,8 +98,11 @@ KERNEL norm_backward(ARGUMENTS, int batch) {
   const float mean = t.moment(0), variance = t.moment(1);
   const NormFactors<float> factors(mean, variance, t.gain(), t.weight(job.bias));
   const auto read = [&](int at) {
-    const float raw = t.own[job.raw + at], passed = t.own[job.gradient + at] + (job.other < 0 ? 0.f : t.own[job.other + at]);
-    const float output = !job.relu ? 1.f : job.shortcut < 0 ? madd(raw, factors.scale, factors.shift) : t.own[job.output + at];
+    const float raw = t.own[job.raw + at],
+                passed = t.own[job.gradient + at] + (job.other < 0 ? 0.f : t.own[job.other + at]);
+    const float output = !job.relu          ? 1.f
+                         : job.shortcut < 0 ? madd(raw, factors.scale, factors.shift)
+                                            : t.own[job.output + at];
     return Sums{raw, where_positive(output, passed)};
   };
   const Sums sums = t.add_up(STRIP, read, [&](Sums x, Sums& chain) {
@@ -123,7 +127,9 @@ KERNEL block_norm_forward(ARGUMENTS, int batch) {
   float mean = t.weight(job.mean), variance = t.weight(job.variance);
   if (batch) {
     mean = t.add_up(job.positions, read, [](Sums x, Sums& chain) { chain.first += x.first; }).first / t.terms();
-    const auto add_square = [&](Sums x, Sums& chain) { chain.first = madd(x.first - mean, x.first - mean, chain.first); };
+    const auto add_square = [&](Sums x, Sums& chain) {
+      chain.first = madd(x.first - mean, x.first - mean, chain.first);
+    };
     variance = t.add_up(job.positions, read, add_square).first / t.terms();
     if (t.leads()) t.moment(0) = mean, t.moment(1) = variance;
   }
@@ -139,7 +145,8 @@ KERNEL block_norm_backward(ARGUMENTS, int batch) {
   const NormThread t(task);
   const float bias = t.weight(job.bias), scale = t.image < task.count ? inverse_deviation(t.moment(1), 1.f) : 0.f;
   const auto read = [&](int at) {
-    const float value = t.own[job.raw + at], passed = t.own[job.gradient + at] + (job.other < 0 ? 0.f : t.own[job.other + at]);
+    const float value = t.own[job.raw + at],
+                passed = t.own[job.gradient + at] + (job.other < 0 ? 0.f : t.own[job.other + at]);
     return Sums{value - bias, where_positive(value, passed)};
   };
   const Sums sums = t.add_up(job.positions, read, [](Sums x, Sums& chain) {

@@ -141,7 +141,8 @@ KERNEL outer_products(ARGUMENTS) {
         continue;
       }
       Digits tap = {unsigned(first_term + i)};
-      const int channel = tap.next(job.inputs), y = position / job.output_side * job.stride - job.edge + tap.next(job.size);
+      const int channel = tap.next(job.inputs),
+                y = position / job.output_side * job.stride - job.edge + tap.next(job.size);
       const int x = position % job.output_side * job.stride - job.edge + tap.rest;
       right[i][quad] = Planes{from, job.side}.four(channel, y, x, quad % 4 * 4);
     }
@@ -151,7 +152,8 @@ KERNEL outer_products(ARGUMENTS) {
       Four a[4], b[4];
       UNROLL for (int i = 0; i < 4; i++) a[i] = left[row + 8 * i][k], b[i] = right[term + 4 * i][k];
       UNROLL for (int image = 0; image < 4; image++) {
-        UNROLL for (int i = 0; i < 16; i++) chains[i / 4][i % 4] = madd(a[i / 4].at[image], b[i % 4].at[image], chains[i / 4][i % 4]);
+        UNROLL for (int i = 0; i < 16; i++) chains[i / 4][i % 4] =
+            madd(a[i / 4].at[image], b[i % 4].at[image], chains[i / 4][i % 4]);
       }
     }
     __syncthreads();
@@ -168,6 +170,7 @@ INLINE void add_strips(const Task& task) {
   const Offset weights = job.rows * job.terms;
   if (task.thread >= weights) return;
   float total = 0.f;
-  _Pragma("unroll 8") for (int strip = 0; strip * STRIP < job.positions; strip++) total += task.own[job.to + strip * weights + task.thread];
+  _Pragma("unroll 8") for (int strip = 0; strip * STRIP < job.positions; strip++) total +=
+      task.own[job.to + strip * weights + task.thread];
   task.own[job.matrix + task.thread / job.terms * job.row + task.thread % job.terms] = total;
 }

@@ -1,5 +1,6 @@
-// The step's gradient and the optimizers. A chunk's own floats begin with its gradient, which is laid out as the weights
-// are. The shared floats begin with `length` each of weights, first moments, second moments and the summed gradient.
+// The step's gradient and the optimizers. A chunk's own floats begin with its gradient, which is laid out as the
+// weights are. The shared floats begin with `length` each of weights, first moments, second moments and the summed
+// gradient.
 
 // Finishes the gradients that nothing in the backward pass waits for.
 KERNEL finish_gradients(ARGUMENTS) {
@@ -16,7 +17,8 @@ KERNEL add_chunks(ARGUMENTS, int first) {
   if (int(task.thread) >= task.job.length) return;
   float* const sum = task.shared + 3 * Offset(task.job.length) + task.thread;
   float total = first ? *sum : 0.f;
-  _Pragma("unroll 8") for (int chunk = 0; chunk * CHUNK < images; chunk++) total += task.own[chunk * own_floats + task.thread];
+  _Pragma("unroll 8") for (int chunk = 0; chunk * CHUNK < images; chunk++) total +=
+      task.own[chunk * own_floats + task.thread];
   *sum = total;
 }
 
@@ -44,7 +46,9 @@ KERNEL step_weights(ARGUMENTS, const int* clock, const float* rates) {
   float* const weight = task.shared + job.matrix + task.thread;
   const Offset size = job.length;
   if (job.kind == RUNNING_STEP) *weight = running_moment(*weight, weight[3 * size], Offset(clock[0]) + clock[1] + 1);
-  else *weight = adam(*weight, weight[3 * size], weight[size], weight[2 * size], rates + clock[0] * STEP_RATES + job.kind * RATES);
+  else
+    *weight = adam(*weight, weight[3 * size], weight[size], weight[2 * size],
+                   rates + clock[0] * STEP_RATES + job.kind * RATES);
 }
 
 // Scales Muon's Gram matrix. `moments` gets the scale and the kernel's squares, and has each row's after them.
@@ -69,11 +73,12 @@ KERNEL scale_gram(ARGUMENTS) {
   }
   __syncthreads();
   if (task.thread) return;
-  moments[0] = scale, moments[1] = ((pieces[0] + pieces[4]) + (pieces[2] + pieces[6])) + ((pieces[1] + pieces[5]) + (pieces[3] + pieces[7]));
+  moments[0] = scale, moments[1] = ((pieces[0] + pieces[4]) + (pieces[2] + pieces[6])) +
+                                   ((pieces[1] + pieces[5]) + (pieces[3] + pieces[7]));
 }
 
-// Multiplies `from` [term][row] by `other` [term][column], whose strides are `across` for a term and `stride` for a row,
-// and `row` and `size` likewise. A block has 32 x 32 results. What becomes of them depends on the `kind`.
+// Multiplies `from` [term][row] by `other` [term][column], whose strides are `across` for a term and `stride` for a
+// row, and `row` and `size` likewise. A block has 32 x 32 results. What becomes of them depends on the `kind`.
 KERNEL muon_product(ARGUMENTS, const int* clock, const float* rates) {
   constexpr int SIDE = MUON_SIDE;
   __shared__ float left[SIDE][SIDE + 2], right[SIDE][SIDE + 2];
@@ -85,17 +90,20 @@ KERNEL muon_product(ARGUMENTS, const int* clock, const float* rates) {
   const int row = threadIdx.x / 16 * 2, column = threadIdx.x % 16 * 2;
   float chains[2][2] = {};
   for (int first = 0; first < job.terms; first += SIDE) {
-    const auto stage = [&](float (&to)[SIDE][SIDE + 2], Offset from, int start, int count, int term_stride, int stride) {
+    const auto stage = [&](float (&to)[SIDE][SIDE + 2], Offset from, int start, int count, int term_stride,
+                           int stride) {
       UNROLL for (int at = threadIdx.x, turn = 0; turn < SIDE * SIDE / THREADS; at += THREADS, turn++) {
         const int k = stride == 1 ? at / SIDE : at % SIDE, i = stride == 1 ? at % SIDE : at / SIDE;
         const bool exists = first + k < job.terms && start + i < count;
         to[k][i] = exists ? task.shared[from + (first + k) * term_stride + (start + i) * stride] : 0.f;
       }
     };
-    stage(left, job.from, first_row, job.rows, job.across, job.stride), stage(right, job.other, first_column, columns, job.row, job.size);
+    stage(left, job.from, first_row, job.rows, job.across, job.stride),
+        stage(right, job.other, first_column, columns, job.row, job.size);
     __syncthreads();
     UNROLL for (int k = 0; k < SIDE; k++) {
-      UNROLL for (int i = 0; i < 4; i++) chains[i / 2][i % 2] = madd(left[k][row + i / 2], right[k][column + i % 2], chains[i / 2][i % 2]);
+      UNROLL for (int i = 0; i < 4; i++) chains[i / 2][i % 2] =
+          madd(left[k][row + i / 2], right[k][column + i % 2], chains[i / 2][i % 2]);
     }
     __syncthreads();
   }

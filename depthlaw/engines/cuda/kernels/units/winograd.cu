@@ -3,7 +3,8 @@
 struct Tile {
   int y, x;
   bool short_rows, short_columns;
-  INLINE Tile(int row, int column, int side) : y(4 * row), x(4 * column), short_rows(side - y <= 2), short_columns(side - x <= 2) {}
+  INLINE Tile(int row, int column, int side)
+      : y(4 * row), x(4 * column), short_rows(side - y <= 2), short_columns(side - x <= 2) {}
 };
 
 // A max-pool records the winner of a window as its place in that window, in row-major order.
@@ -31,14 +32,16 @@ KERNEL to_points(ARGUMENTS) {
   const Task task = TASK;
   const Job& job = task.job;
   Digits digits = {task.thread};
-  const int image = digits.next(CHUNK), column = digits.next(job.across), row = digits.next(job.across), channel = digits.rest;
+  const int image = digits.next(CHUNK), column = digits.next(job.across), row = digits.next(job.across),
+            channel = digits.rest;
   if (channel >= job.rows) return;
   const Tile tile(row, column, job.side);
   const Planes input = {task.own + job.from, job.side >> job.halvings}, winners = {task.own + job.winners, input.side};
   float* const to = task.own + job.to + task.thread;
   const int stride = job.rows * job.across * job.across * CHUNK;
   if (job.size == 4) {
-    return transform_tile<4>(tile, [&](int y, int x) { return input.one(channel, tile.y + y, tile.x + x, image); }, to, stride);
+    return transform_tile<4>(
+        tile, [&](int y, int x) { return input.one(channel, tile.y + y, tile.x + x, image); }, to, stride);
   }
   const auto value = [&](int y, int x) {
     y += tile.y - 1, x += tile.x - 1;
@@ -77,7 +80,8 @@ KERNEL from_points(ARGUMENTS) {
   Candidate best = {};
   ROLLED for (int turn = 0; turn < tiles * tiles; turn++) {
     const Tile tile(row * tiles + turn / tiles, column * tiles + turn % tiles, job.side);
-    const float* const points = task.own + job.from + ((channel * job.across + tile.y / 4) * job.across + tile.x / 4) * CHUNK + image;
+    const float* const points =
+        task.own + job.from + ((channel * job.across + tile.y / 4) * job.across + tile.x / 4) * CHUNK + image;
     float half[4][6], outputs[4][4];  // Both are indexed by column first.
     UNROLL for (int i = 0; i < 6; i++) {
       float line[6], values[4];
@@ -86,7 +90,9 @@ KERNEL from_points(ARGUMENTS) {
       UNROLL for (int x = 0; x < 4; x++) half[x][i] = values[x];
     }
     UNROLL for (int x = 0; x < 4; x++) from_axis_points(half[x], outputs[x], tile.short_rows);
-    const auto one = [&](int y, int x) { return Candidate{outputs[x][y], place_in_window(tile.y + y, tile.x + x, pool)}; };
+    const auto one = [&](int y, int x) {
+      return Candidate{outputs[x][y], place_in_window(tile.y + y, tile.x + x, pool)};
+    };
     if (pool == 1) {
       UNROLL for (int i = 0; i < 16; i++) keep(tile.y + i / 4, tile.x + i % 4, one(i / 4, i % 4));
     } else if (pool == 2) {
@@ -112,7 +118,8 @@ KERNEL prepare_points(ARGUMENTS) {
   if (turned > (job.other >= 0)) return;
   float taps[9], points[POINTS];
   const float* const kernel = task.shared + job.matrix + output * job.row + input;
-  UNROLL for (int tap = 0; tap < 9; tap++) taps[tap] = kernel[(turned ? stored_tap(8 - tap) : stored_tap(tap)) * job.inputs];
+  UNROLL for (int tap = 0; tap < 9; tap++) taps[tap] =
+      kernel[(turned ? stored_tap(8 - tap) : stored_tap(tap)) * job.inputs];
   winograd::kernel_points(taps, points);
   const int rows = turned ? job.inputs : job.outputs, row = divide_up(turned ? job.outputs : job.inputs, 16) * 16;
   float* const to = task.shared + (turned ? job.other + input * row + output : job.to + output * row + input);
@@ -160,7 +167,8 @@ KERNEL gradient_from_points(ARGUMENTS) {
     UNROLL for (int tap = 0; tap < 9; tap++) totals[tap] = tree_of_images(totals[tap]);
     if (image || output >= job.rows) return;
   }
-  UNROLL for (int tap = 0; tap < 9; tap++) task.own[job.matrix + output * job.row + stored_tap(8 - tap) * job.terms + input] = totals[tap];
+  UNROLL for (int tap = 0; tap < 9; tap++)
+      task.own[job.matrix + output * job.row + stored_tap(8 - tap) * job.terms + input] = totals[tap];
 }
 
 // The first block's kernel has the gradient of each pooled output times the pixels around its window's winner.
@@ -171,7 +179,8 @@ INLINE void first_block_gradient(const Task& task) {
   Digits digits = {task.thread};
   const int lane = by_lanes ? digits.next(CHUNK) : 0, input = digits.next(job.inputs), row = digits.next(3);
   const int column = digits.next(3), output = smaller(digits.rest, job.outputs - 1);
-  const Planes pixels = {task.own + job.from, job.side}, gradient = {task.own + job.raw, side}, winners = {task.own + job.winners, side};
+  const Planes pixels = {task.own + job.from, job.side}, gradient = {task.own + job.raw, side},
+               winners = {task.own + job.winners, side};
   const auto extended = [&](float chain, int y, int x, int image) {
     const unsigned place = pool > 1 ? bits_of(winners.at(output, y, x)[image]) : 0;
     const int top = y * pool + (place >> job.halvings) - 1, left = x * pool + (place & (pool - 1)) - 1;
@@ -190,5 +199,6 @@ INLINE void first_block_gradient(const Task& task) {
     total += chain;
   }
   if (by_lanes) total = tree_of_images(total);
-  if (!lane && digits.rest == unsigned(output)) task.own[job.matrix + output * job.row + (3 * column + row) * job.inputs + input] = total;
+  if (!lane && digits.rest == unsigned(output))
+    task.own[job.matrix + output * job.row + (3 * column + row) * job.inputs + input] = total;
 }
