@@ -111,5 +111,7 @@ def loss_caution(before: Card, after: Card) -> str | None:
     pairs = ((before.acc, after.acc), (before.balanced_acc, after.balanced_acc))
     lost = max((old - new for old, new in pairs if old is not None and new is not None), default=0)
     return (
-        f"int8 loses {100 * lost:.1f} points here, so prefer the float model if it fits." if round(lost, 9) > MOST_LOST else None
+        f"int8 loses {100 * lost:.1f} points here, so prefer the float model if it fits."
+        if round(lost, 9) > MOST_LOST
+        else None
     )
