@@ -111,7 +111,8 @@ def write_model(model: Model, path: Path, int8: bool, images: Callable[[], Train
         if kind is C_HEADER:
             content = as_header(content, path.stem, layers.network, model.card.classes).encode()
     elif int8:
-        content, _ = written = Written(*as_int8(content, model.card, images()))
+        written = Written(*as_int8(content, model.card, images()))
+        content = written.content
     write_output(path, kind, content)
     return written
 

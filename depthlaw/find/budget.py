@@ -87,9 +87,8 @@ class Widths:
             try:
                 network = filled.network(*(place or self.likeliest_place(filled, macs)))
             except DepthlawError:
-                return (
-                    macs > Macs.first_timed
-                )  # with so few MACs there is no model, and with so many it is past a limit
+                # Either there are too few MACs for any model, or so many that the model is past a limit.
+                return macs > Macs.first_timed
             return network.channels > 0 and not self.request.fits_device(network)
 
         if not self.request.is_for_a_device() or not is_too_large(most):

@@ -99,12 +99,10 @@ class FindJob(Runner):
         self._closing = Reserves.closing + Reserves.closing_share * config.time
         self._closing += Reserves.closing_for_a_gb * bases[0].dataset.images.nbytes / 1e9
         self._closing += Reserves.tracing * (bases[0].arithmetic == "torch")
-        name, request = (
-            engine_name_for(bases[0].training, config.engine),
-            config.model_dump(include=set(FindRequest.model_fields)),
-        )
-        with closing(self._this_machine(name, bases[-1], FindRequest(**request))) as local:
-            self.planner = self._planner(bases, FindRequest(**request), local)
+        name = engine_name_for(bases[0].training, config.engine)
+        request = FindRequest(**config.model_dump(include=set(FindRequest.model_fields)))
+        with closing(self._this_machine(name, bases[-1], request)) as local:
+            self.planner = self._planner(bases, request, local)
             trials = self._open(self.planner.search_plan(self.training_seconds()))
             assert trials.experiment and trials.experiment.search
             plan = trials.experiment.search
@@ -126,10 +124,8 @@ class FindJob(Runner):
         dataset = inputs.dataset(config, deadline, family_named(models[0]).guide.photo_side)
         split = config.split or stored_split(config.out) or "separated"
         pool = pool_of(dataset, split, deadline)
-        labels, is_colour = (
-            dataset.labels[pool.order[: set_test_aside(dataset, split)[0]]],
-            dataset.images.shape[3] == 3,
-        )
+        labels = dataset.labels[pool.order[: set_test_aside(dataset, split)[0]]]
+        is_colour = dataset.images.shape[3] == 3
         recipes = (common_recipe(config, model, labels, is_colour) for model in models)
         bases = [inputs.setup(config, validate(Training, recipe, {"split": split}, None)) for recipe in recipes]
         for grid in config.grids or ():
